@@ -1,0 +1,172 @@
+"""Solve one CVXPY problem: choose the solver, pass it a start, and recover if it stalls."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import scs
+
+from betheopt.conic.start import Start, scs_point
+from betheopt.errors import ConvergenceError, ModelError
+from betheopt.result import Step
+from betheopt.settings import Settings
+
+# Beyond this many parameter entries, substituting values is cheaper than a parametrised compile.
+_DPP_LIMIT = 5_000
+_FRESH_FACTORISATION_LIMIT = 2_000  # variables; beyond, a started SCS skips the factorisation
+
+
+class Run(NamedTuple):
+    """How one program went. `status` is CVXPY's, and proves nothing about the point."""
+
+    solver: str
+    status: str
+    iterations: int
+    compile_time: float
+    solve_time: float
+
+    @property
+    def solved(self) -> bool:
+        """Whether the problem's variables hold a point."""
+        return self.status in cp.settings.SOLUTION_PRESENT
+
+    def step(self, value: float, gap: float | None) -> Step:
+        """The row of a history, given the caller's own evaluation of the point."""
+        return Step(self.solver, self.iterations, self.compile_time, self.solve_time, value, gap)
+
+
+def installed_solvers() -> list[str]:
+    """The installed CVXPY solvers that take the exponential cone."""
+    return [name for name in cp.installed_solvers() if _takes_exponential_cones(name)]
+
+
+def solver_name(settings: Settings) -> Any:
+    """The user's solver as CVXPY spells it, checked; None if the choice is ours."""
+    solver = settings.solver
+    if not isinstance(solver, str):
+        return solver
+    name = solver.upper()
+    if name not in (cp.CLARABEL, cp.SCS) and not _takes_exponential_cones(name):
+        raise ModelError(
+            f"{solver!r} is not an installed solver with the exponential cone; "
+            f"choose from {', '.join(installed_solvers())}"
+        )
+    return name
+
+
+def solve_program(problem: cp.Problem, settings: Settings, start: Start | None = None) -> Run:
+    """Solve `problem`, leaving its variables' values and its constraints' dual values set.
+
+    The first attempt that ends cleanly wins. An inaccurate point comes back only if no attempt
+    does better. Callers judge every point themselves.
+
+    Args:
+        problem: A DCP problem.
+        settings: A solver named here is never replaced, and its `solver_opts` override ours.
+        start: A near-optimal primal-dual point, which only SCS can use.
+
+    Raises:
+        ConvergenceError: If no attempt gives a point or a proof that there is none.
+    """
+    rough = None
+    failure = None
+    iterations, compile_time, solve_time = 0, 0.0, 0.0
+    for solver, options, point in _attempts(problem, settings, start):
+        if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
+            break  # SCS's best is rougher than an interior-point method's worst.
+        try:
+            run = _run(problem, solver, options | dict(settings.solver_opts or {}), point)
+        except cp.SolverError as error:
+            failure = error
+            continue
+        iterations += run.iterations
+        compile_time += run.compile_time
+        solve_time += run.solve_time
+        if run.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
+            return Run(run.solver, run.status, iterations, compile_time, solve_time)
+        if run.solved or rough is None:
+            rough = run, problem.solution
+    if rough is None:
+        raise ConvergenceError(
+            f"the cone solver failed; try another solver=, or solver=None ({failure})"
+        )
+    run, solution = rough
+    problem.unpack(solution)
+    return Run(run.solver, run.status, iterations, compile_time, solve_time)
+
+
+def _attempts(
+    problem: cp.Problem, settings: Settings, start: Start | None
+) -> Iterator[tuple[Any, dict[str, Any], Start | None]]:
+    solver = solver_name(settings)
+    if start is not None and solver in (None, cp.SCS):
+        small = sum(variable.size for variable in problem.variables()) < _FRESH_FACTORISATION_LIMIT
+        # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance.
+        options = {
+            "eps_abs": 1e-6,
+            "eps_rel": 1e-6,
+            "normalize": False,
+            "linear_solver": "qdldl" if small else "cpu_indirect",
+            "acceleration_lookback": 0,
+            "max_iters": 26,
+        }
+        yield cp.SCS, options, start
+    if solver in (None, cp.CLARABEL):
+        # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
+        yield cp.CLARABEL, {"max_step_fraction": 0.9}, None
+        yield cp.CLARABEL, {"max_step_fraction": 0.7, "min_switch_step_length": 0.5}, None
+    if solver in (None, cp.SCS):
+        options = {"eps_abs": 1e-8, "eps_rel": 1e-8, "linear_solver": "qdldl", "max_iters": 10_000}
+        yield cp.SCS, options, start
+    if solver not in (None, cp.CLARABEL, cp.SCS):
+        yield solver, {}, None
+
+
+def _run(problem: cp.Problem, solver: Any, options: dict[str, Any], start: Start | None) -> Run:
+    began = time.perf_counter()
+    substitute = sum(p.size for p in problem.parameters()) > _DPP_LIMIT or not problem.is_dpp()
+    data, chain, inverse = problem.get_problem_data(
+        solver, ignore_dpp=substitute, solver_opts=dict(options)
+    )
+    compiled = time.perf_counter()
+    if solver == cp.SCS:
+        raw = _run_scs(problem, data, options, start)
+    else:
+        # Clarabel's warm start only keeps the previous call's options.
+        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=dict(options))
+    with warnings.catch_warnings():
+        # CVXPY evaluates the objective at the solver's point, and warns of inaccurate ones.
+        warnings.simplefilter("ignore")
+        problem.unpack_results(raw, chain, inverse)
+    stats = problem.solver_stats
+    solve_time = time.perf_counter() - compiled
+    return Run(
+        stats.solver_name, problem.status, stats.num_iters or 0, compiled - began, solve_time
+    )
+
+
+def _run_scs(
+    problem: cp.Problem, data: dict[str, Any], options: dict[str, Any], start: Start | None
+) -> dict[str, Any]:
+    """Call SCS on CVXPY's data, since CVXPY has no way to hand it a start."""
+    dims = data["dims"]
+    cones = {"z": dims.zero, "l": dims.nonneg, "q": dims.soc, "s": dims.psd}
+    cones |= {"ep": dims.exp, "p": dims.p3d}
+    matrices = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
+    solver = scs.SCS(matrices, cones, **{"verbose": False} | options)
+    point = scs_point(problem, data, start) if start else {}
+    raw = solver.solve(warm_start=bool(start), **point)
+    if raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
+        raise KeyboardInterrupt
+    return raw
+
+
+def _takes_exponential_cones(name: str) -> bool:
+    x = cp.Variable()
+    try:
+        cp.Problem(cp.Minimize(cp.exp(x) - x)).get_problem_data(name)
+    except (cp.SolverError, ValueError):
+        return False
+    return True

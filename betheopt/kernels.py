@@ -1,0 +1,62 @@
+"""Compiled kernels: how they are declared, and how they share the cores."""
+
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+THREADS: int = numba.config.NUMBA_NUM_THREADS
+
+# Reordered sums vectorise. The other fast-math flags would assume that nothing is infinite.
+_FAST_SUMS = {"reassoc", "contract", "nsz"}
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile on first use, cache on disk, and release the GIL."""
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return numba.njit(**options)(function)
+
+
+def vector_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel whose floating-point sums may be reordered into vector instructions."""
+    return kernel(function, fastmath=_FAST_SUMS)
+
+
+def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """[work(item) for item in items], on all cores. Ctrl-C drops the items not yet started.
+
+    numba's own `parallel=True` compiles slowly, and aborts the process on some platforms when
+    two threads call it at once.
+    """
+    items = list(items)
+    if len(items) < 2 or THREADS < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(work, items))
+
+
+class _CompileNotice(event.Listener):
+    """Explains, once, why a first run is slow."""
+
+    said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("betheopt.")
+        if ours and not self.said:
+            self.said = True
+            print("betheopt: compiling kernels; later runs will reuse them", file=sys.stderr)
+
+    def on_end(self, compilation: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

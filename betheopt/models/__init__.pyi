@@ -1,0 +1,12 @@
+from .gaussians import gaussian as gaussian
+from .matrices import contingency_table as contingency_table
+from .matrices import fixed_margins as fixed_margins
+from .matrices import matching as matching
+from .matrices import permanent as permanent
+from .networks import arborescences as arborescences
+from .networks import degree_constrained_subgraphs as degree_constrained_subgraphs
+from .networks import eulerian_orientations as eulerian_orientations
+from .networks import perfect_matchings as perfect_matchings
+from .networks import rainbow_spanning_trees as rainbow_spanning_trees
+from .point_processes import partition_dpp as partition_dpp
+from .spins import ising as ising

@@ -1,0 +1,58 @@
+"""How results print: huge numbers, summaries and tables."""
+
+import html
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = TypeVar("Row")
+
+
+def format_exp(log_value: float, digits: int = 3) -> str:
+    """exp(log_value) to `digits` significant figures, such as 6.71e16, at any magnitude."""
+    if not math.isfinite(log_value):
+        return "0" if log_value < 0 else "infinite"
+    exponent, fraction = divmod(log_value / math.log(10), 1)
+    mantissa, carry = f"{10**fraction:.{digits - 1}e}".split("e")
+    power = int(exponent) + int(carry)
+    return f"{float(f'{mantissa}e{power}'):g}" if -4 <= power < 6 else f"{mantissa}e{power}"
+
+
+class Summary:
+    """An object that prints as a few lines of text, in notebooks too."""
+
+    def lines(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+class Rows(Summary, tuple[Row, ...]):
+    """Named tuples of one type, which print as a table."""
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The same table as a pandas DataFrame."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self))
+
+    def lines(self) -> Iterable[str]:
+        if not self:
+            return ["(no rows)"]
+        names: tuple[str, ...] = getattr(self[0], "_fields", ())
+        cells = [names, *([_cell(name, getattr(row, name)) for name in names] for row in self)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.12g}" if name == "value" else f"{value:.3g}"
+    return "-" if value is None else str(value)

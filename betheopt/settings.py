@@ -1,0 +1,37 @@
+"""The options of `solve` and `spa`, checked once for every kind of model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from betheopt.errors import ModelError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """See `betheopt.solve`. `max_iters=None` leaves the limit to the algorithm."""
+
+    method: str = "primal"
+    solver: Any = None
+    warm_start: Any = True
+    tol: float = 1e-8
+    polish: bool = True
+    max_iters: int | None = None
+    verbose: bool = False
+    solver_opts: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in ("primal", "dual"):
+            raise ModelError(f"method must be 'primal' or 'dual', not {self.method!r}")
+        if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
+            raise ModelError(f"tol must lie between 0 and 1, not {self.tol!r}")
+        limit = self.max_iters
+        if limit is not None and not (isinstance(limit, Integral) and limit > 0):
+            raise ModelError(f"max_iters must be a positive integer, not {limit!r}")
+        if self.solver_opts and self.solver is None:
+            raise ModelError("solver_opts belong to one solver: name it with solver=")
+
+    def allowed_gap(self, value: float) -> float:
+        """The largest gap that counts as optimal for this value of log Z_B."""
+        return self.tol * max(1.0, abs(value))
