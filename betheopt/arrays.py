@@ -1,5 +1,6 @@
 """Array types, and the checks that every kind of model makes on its input."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,16 +49,40 @@ def log_of_weights(weights: ArrayLike | None, log_weights: ArrayLike | None, nam
     """Checked logarithms, from `name` or its twin `log_<name>`. A zero weight gives -inf."""
     if weights is None and log_weights is not None:
         logs = as_floats(log_weights, f"log_{name}")
-        refuse(~(logs < np.inf), f"log_{name}", "must be finite or -inf", logs)
+        usable = (np.abs(logs) <= 1e100) | (logs == -np.inf)
+        refuse(~usable, f"log_{name}", "must be -inf, or at most 1e100 in size", logs)
         return logs
     if weights is None or log_weights is not None:
         raise ModelError(f"give either {name} or log_{name}")
-    values = as_floats(weights, name)
+    values, log_scales = _in_float_range(weights, name)
     refuse(~((values >= 0) & (values < np.inf)), name, "must be finite and nonnegative", values)
     with np.errstate(divide="ignore"):
-        return np.log(values, out=values)
+        np.log(values, out=values)
+    values += log_scales
+    return values
+
+
+def _in_float_range(weights: ArrayLike, name: str) -> tuple[Floats, Floats | float]:
+    """Floats m and s with weights = m e^s, since exact numbers may be beyond a float's range."""
+    try:
+        array = np.asanyarray(weights)
+    except ValueError as error:
+        raise ModelError(f"{name} must be an array of real numbers: {error}") from error
+    if array.dtype not in (object, np.longdouble):
+        return as_floats(array, name), 0.0
+    mantissas, log_scales = array.astype(object), np.zeros(array.shape)
+    for index, value in np.ndenumerate(array):
+        if hasattr(value, "as_integer_ratio") and value == value and 0 < value < math.inf:
+            top, bottom = value.as_integer_ratio()
+            mantissas[index], log_scales[index] = 1, math.log(top) - math.log(bottom)
+    return as_floats(mantissas, name), log_scales
 
 
 def offsets(sizes: ArrayLike) -> Ints:
     """Where each of some consecutive segments starts, and then where the last one ends."""
     return np.concatenate(([0], np.cumsum(sizes, dtype=np.int64)))
+
+
+def owners(starts: Ints) -> Ints:
+    """For each entry of some consecutive segments, the number of its segment."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))

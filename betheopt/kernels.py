@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 
-# Reordered sums vectorise. The other fast-math flags would assume that nothing is infinite.
+# Reordered sums vectorise. Full fast-math would also assume that nothing is infinite.
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
 
 
@@ -29,6 +29,16 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 def vector_kernel(function: Callable[..., Any]) -> Any:
     """A kernel whose floating-point sums may be reordered into vector instructions."""
     return kernel(function, fastmath=_FAST_SUMS)
+
+
+def finite_kernel(function: Callable[..., Any]) -> Any:
+    """A vector kernel that never meets a NaN, so that its maxima vectorise too."""
+    return kernel(function, fastmath=_FAST_SUMS | {"nnan"})
+
+
+def inline_kernel(function: Callable[..., Any]) -> Any:
+    """A small function that is copied into the loops that call it, so that they vectorise."""
+    return kernel(function, fastmath={"contract"}, forceinline=True)
 
 
 def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from betheopt.errors import ModelError
+from betheopt.result import Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +36,9 @@ class Settings:
     def allowed_gap(self, value: float) -> float:
         """The largest gap that counts as optimal for this value of log Z_B."""
         return self.tol * max(1.0, abs(value))
+
+    def report(self, step: Step) -> None:
+        """Print a row of the history, if asked to."""
+        if self.verbose:
+            gap = "" if step.gap is None else f"  gap {step.gap:.1e}"
+            print(f"{step.solver:>9} {step.iterations:5d} iterations  value {step.value:.12g}{gap}")

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from betheopt.kernels import kernel
+from betheopt.kernels import inline_kernel
 
 _LN2_HIGH = 6.93147180369123816490e-01  # ends in zero bits, so its multiples are exact
 _LN2_LOW = 1.90821492927058770002e-10
@@ -17,7 +17,8 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 
 
-def _exp(x: float) -> float:
+@inline_kernel
+def exp(x: float) -> float:
     """e^x for x < 709, flushed to 0 below -708: 2^k e^r, with |r| <= log(2)/2."""
     clipped = min(max(x, -708.0), 709.0)
     k = np.floor(clipped * (1 / math.log(2)) + 0.5)
@@ -29,7 +30,8 @@ def _exp(x: float) -> float:
     return series * power if x > -708.0 else 0.0
 
 
-def _log(x: float) -> float:
+@inline_kernel
+def log(x: float) -> float:
     """log x for a positive normal x = 2^k m, with log m = 2 atanh((m - 1) / (m + 1))."""
     bits = np.float64(x).view(np.int64)
     k = (bits - _SQRT_HALF_BITS) >> 52
@@ -39,7 +41,3 @@ def _log(x: float) -> float:
     for index in range(11):
         series = series * (z * z) + _ATANH_SERIES[index]
     return series * z + np.int32(k) * math.log(2)
-
-
-exp = kernel(_exp, fastmath={"contract"}, forceinline=True)
-log = kernel(_log, fastmath={"contract"}, forceinline=True)

@@ -43,6 +43,7 @@ def descend(solve_at: Callable[[Floats], AnyIterate], term: Floats) -> Iterator[
     current = solve_at(term)
     yield current
     while True:
+        term = getattr(current, "term", term)
         terms.append(term)
         moves.append(current.next_term - term)
         extra = _extrapolation(np.array(terms), np.array(moves), current.importance, reach)

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -56,7 +56,12 @@ def solver_name(settings: Settings) -> Any:
     return name
 
 
-def solve_program(problem: cp.Problem, settings: Settings, start: Start | None = None) -> Run:
+def solve_program(
+    problem: cp.Problem,
+    settings: Settings,
+    start: Start | None = None,
+    plausible: Callable[[], bool] = lambda: True,
+) -> Run:
     """Solve `problem`, leaving its variables' values and its constraints' dual values set.
 
     The first attempt that ends cleanly wins. An inaccurate point comes back only if no attempt
@@ -66,12 +71,13 @@ def solve_program(problem: cp.Problem, settings: Settings, start: Start | None =
         problem: A DCP problem.
         settings: A solver named here is never replaced, and its `solver_opts` override ours.
         start: A near-optimal primal-dual point, which only SCS can use.
+        plausible: A test of the point just found. An attempt that fails it counts for nothing.
 
     Raises:
         ConvergenceError: If no attempt gives a point or a proof that there is none.
     """
     rough = None
-    failure = None
+    failure = ""
     iterations, compile_time, solve_time = 0, 0.0, 0.0
     for solver, options, point in _attempts(problem, settings, start):
         if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
@@ -79,11 +85,14 @@ def solve_program(problem: cp.Problem, settings: Settings, start: Start | None =
         try:
             run = _run(problem, solver, options | dict(settings.solver_opts or {}), point)
         except cp.SolverError as error:
-            failure = error
+            failure = str(error)
             continue
         iterations += run.iterations
         compile_time += run.compile_time
         solve_time += run.solve_time
+        if run.solved and not plausible():
+            failure = f"{run.solver} returned a point that is no solution"
+            continue
         if run.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
             return Run(run.solver, run.status, iterations, compile_time, solve_time)
         if run.solved or rough is None:

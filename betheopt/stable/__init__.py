@@ -1,0 +1,1 @@
+"""Models whose nodes are multi-affine real stable polynomials (Huang and Vontobel)."""

@@ -1,0 +1,117 @@
+"""Equations for the fields: given marginals, agreement of the sides, and stationarity."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.arrays import Floats
+from betheopt.stable.certificate import Core, Point, Reading
+from betheopt.stable.newton import newton_steps, sensitivity
+from betheopt.stable.side import Side
+
+_UNDERFLOW = 750.0  # Beliefs with logits beyond this are exactly 0 or 1 as floats.
+_NEWTON_LIMIT = 100
+
+
+def fit(side: Side, logits: Floats, guess: Floats | None = None) -> Reading:
+    """The fields that give a side the marginals σ(logits), to round-off if any fields do.
+
+    Marginals outside the side's polytope leave `Reading.logits` different from `logits`.
+    """
+
+    def residual_at(fields: Floats) -> Floats:
+        return logits - fields - side.messages(fields)[0]
+
+    fields = logits / 2 if guess is None else guess
+    steps = _iterate(residual_at, lambda x: sensitivity(side, x), fields, rate=2 / 3)
+    best, least = fields, np.inf
+    for fields, residual in steps:
+        # An error that is constant at a node only says that the marginals miss its rank.
+        highest, lowest = side.reduce(np.maximum, residual), side.reduce(np.minimum, residual)
+        if (error := np.abs(highest - np.where(side.optional, 0, lowest)).max()) < least:
+            best, least = fields, error
+        if error < 1e-12 * (1 + np.abs(logits).max()):
+            break
+    return Reading.of(side, best)
+
+
+def balance(point: Point) -> Point:
+    """Trade fields between the sides, at a constant sum, until their marginals agree.
+
+    This is the Bregman projection onto L_E. Its result is feasible, so it bounds log Z_B.
+    """
+    core, total = point.core, point.left.fields + point.right.fields
+
+    def residual_at(u: Floats) -> Floats:
+        trial = Point.at(core, u, total - u)
+        return (trial.right.logits - trial.left.logits) / 2
+
+    def jacobian_at(u: Floats) -> sp.csr_array:
+        return (sensitivity(core.left, u) + sensitivity(core.right, total - u)) / 2
+
+    for u, residual in _iterate(residual_at, jacobian_at, point.left.fields, rate=0.9):
+        if np.abs(residual).max() < 1e-10 + 1e-14 * np.abs(u).max():
+            break
+    return Point.at(core, u, total - u)
+
+
+def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
+    """Newton's iterates for ∇F = 0, written as u = w + right's messages at w + left's."""
+    w = core.log_weights
+
+    def residual_at(u: Floats) -> Floats:
+        return w + Point.across(core, u).right.messages - u
+
+    def jacobian_at(u: Floats) -> sp.csr_array:
+        v = w + core.left.messages(u)[0]
+        return sensitivity(core.right, v) @ sensitivity(core.left, u)
+
+    def wanted(u: Floats, residual: Floats) -> Floats:
+        """A belief that has reached its vertex need not run any further."""
+        logits = Reading.of(core.left, u).logits
+        return np.where((np.abs(logits) > _UNDERFLOW) & (logits * residual > 0), 0.0, residual)
+
+    return (Point.across(core, u) for u in newton_steps(residual_at, jacobian_at, u, wanted))
+
+
+def regauged(point: Point, rounds: int = 10) -> Point:
+    """The same marginals, with each node's fields shifted by a constant that tightens the bound.
+
+    The shifts are the multipliers of the margins. Each round centres the gradient of every node
+    between the edges that it would take and those that it would leave.
+    """
+    core = point.core
+    descent = (point.left.logits + point.right.logits) / 2 - point.edge_logits
+    readings = [point.left, point.right]
+    for number in (0, 1) * rounds:
+        side, (fields, messages, log_p) = core[number], readings[number]
+        taken = side.greedy(descent)
+        worst_in = side.reduce(np.minimum, np.where(taken, descent, np.inf))
+        best_out = side.reduce(np.maximum, np.where(taken, -np.inf, descent))
+        shifts = np.where(side.optional, 0, worst_in) + np.where(side.optional, 0, best_out)
+        shifts /= 2
+        change = shifts[side.owner]
+        descent = descent - change
+        readings[number] = Reading(fields + change, messages - change, log_p + shifts * side.ranks)
+    return Point(core, *readings)
+
+
+def _iterate(
+    residual_at: Callable[[Floats], Floats],
+    jacobian_at: Callable[[Floats], sp.csr_array],
+    x: Floats,
+    rate: float,
+) -> Iterator[tuple[Floats, Floats]]:
+    """Points with their residuals: plain steps while those converge fast, then Newton's."""
+    sizes = [np.inf] * 8
+    while True:
+        residual = residual_at(x)
+        yield x, residual
+        sizes.append(np.abs(residual).max())
+        if not sizes[-1] < sizes[-9] / 3:
+            break
+        x = x + rate * residual
+    for iterate in islice(newton_steps(residual_at, jacobian_at, x), _NEWTON_LIMIT):
+        yield iterate, residual_at(iterate)

@@ -1,0 +1,105 @@
+"""Newton's method for x = T(x), where T's Jacobian J is a substochastic matrix.
+
+Every equation between log-messages has this form, since messages are monotone (Lemma 46) and
+homogeneous. A step solves (Σ + I - J) δ = R for the residual R = T(x) - x, with Σ = |R| / radius.
+By the maximum principle |δ| stays within the radius, even at a vertex, where I - J is singular
+and x has to run off to infinity. Near a solution Σ vanishes, and convergence is quadratic.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, gmres, spilu
+
+from betheopt.arrays import Floats, owners
+from betheopt.stable.side import Side
+
+_NUDGE = 3e-5  # balances the truncation and the round-off of central differences
+_ALWAYS_FACTORISE = 300  # unknowns
+_NEVER_FACTORISE = 1_000_000
+_KRYLOV_FLOATS = 10**8
+
+
+def newton_steps(
+    residual_at: Callable[[Floats], Floats],
+    jacobian_at: Callable[[Floats], sp.csr_array],
+    x: Floats,
+    wanted: Callable[[Floats, Floats], Floats] = lambda x, residual: residual,
+) -> Iterator[Floats]:
+    """Yield the iterates. `wanted` may zero the entries of a residual that need no mending.
+
+    `jacobian_at` may be approximate: it is the preconditioner, used only where GMRES needs one.
+    """
+    radius, last_step = np.full(len(x), 2.0), np.zeros(len(x))
+    factorise = len(x) <= _ALWAYS_FACTORISE
+    while True:
+        residual = wanted(x, residual_at(x))
+        damping = np.abs(residual) / radius + 1e-9 + 1e-11 * np.abs(x)
+        system = _linearised(residual_at, x, damping)
+        if not factorise:
+            step, solved = _krylov(system, residual)
+            factorise = not solved and len(x) <= _NEVER_FACTORISE
+        if factorise:
+            matrix = sp.csc_array(sp.diags_array(1 + damping) - jacobian_at(x))
+            step, _ = _krylov(system, residual, _inverse(matrix))
+        step = np.clip(step, -radius.max(), radius.max())
+        turned, long = step * last_step < 0, np.abs(step) > radius / 3
+        radius[long & ~turned] *= 2
+        radius[turned] = np.maximum(np.minimum(radius, np.abs(last_step))[turned] / 2, 0.5)
+        x, last_step = x + step, np.where(np.abs(step) > 0.1, step, 0.0)
+        yield x
+
+
+def sensitivity(side: Side, fields: Floats) -> sp.csr_array:
+    """Minus the Jacobian of a side's messages: a substochastic matrix with one block a node.
+
+    One nudge gives a column of every block. Of a large node we take only the columns of the edges
+    that are closest to being swapped, since they move its messages most.
+    """
+    node_of, degrees = owners(side.starts), np.diff(side.starts)
+    width = min(int(degrees.max()), max(8, 20_000 // side.size))
+    logits = fields + side.messages(fields)[0]
+    by_belief = side.edges[np.lexsort((-logits[side.edges], node_of))]
+    first = side.starts[:-1] + np.clip(side.ranks - width // 2, 0, np.maximum(degrees - width, 0))
+    entries = []
+    for offset in range(width):
+        nudged = by_belief[np.minimum(first + offset, side.size - 1)]
+        nudge = np.zeros(side.size)
+        nudge[nudged[offset < degrees]] = _NUDGE
+        slopes = (side.messages(fields - nudge)[0] - side.messages(fields + nudge)[0]) / (
+            2 * _NUDGE
+        )
+        rows = np.flatnonzero((np.abs(slopes) > 1e-10) & (nudge == 0))
+        entries.append((slopes[rows], rows, nudged[side.owner[rows]]))
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    return sp.csr_array((values, (rows, columns)), shape=(side.size, side.size))
+
+
+def _linearised(
+    residual_at: Callable[[Floats], Floats], x: Floats, damping: Floats
+) -> LinearOperator:
+    def apply(direction: Floats) -> Floats:
+        scale = _NUDGE / max(np.abs(direction).max(), 1e-290)
+        change = residual_at(x + scale * direction) - residual_at(x - scale * direction)
+        return damping * direction - change / (2 * scale)
+
+    return LinearOperator((len(x), len(x)), apply, dtype=float)
+
+
+def _inverse(matrix: sp.csc_array) -> LinearOperator | None:
+    try:
+        factors = spilu(matrix, drop_tol=1e-12, fill_factor=30, diag_pivot_thresh=0)
+    except RuntimeError:  # singular, which the matrix of an unstable table may be
+        return None
+    return LinearOperator(matrix.shape, factors.solve, dtype=float)
+
+
+def _krylov(
+    system: LinearOperator, residual: Floats, inverse: LinearOperator | None = None
+) -> tuple[Floats, bool]:
+    """GMRES, preconditioned on the right so that it minimises the true residual."""
+    memory = int(np.clip(_KRYLOV_FLOATS // len(residual), 8, 60))
+    operator = system if inverse is None else system @ inverse
+    solution, failed = gmres(operator, residual, rtol=1e-3, restart=memory, maxiter=1)
+    return solution if inverse is None else inverse @ solution, not failed

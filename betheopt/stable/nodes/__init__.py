@@ -1,0 +1,1 @@
+"""Node families. Each answers the protocol of `protocol.Node`."""

@@ -1,0 +1,185 @@
+"""Nodes that choose exactly r of their edges, or at most one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from betheopt.arrays import Floats, Ints, Mask, log_of_weights, offsets
+from betheopt.errors import ModelError, TooLargeError
+from betheopt.kernels import THREADS, in_threads
+from betheopt.stable.nodes.diagram import ARC_LIMIT, END, Diagram, stack
+from betheopt.stable.nodes.protocol import Exchanges, Node
+from betheopt.stable.nodes.symmetric import choose_largest, send
+
+NODE_WORK_LIMIT = 10**8  # edges x rank of one node: the entries of its recursion's table
+THREADED_WORK = 200_000
+
+
+class Cardinalities(Node):
+    """A batch of nodes, each e_rank(x), or empty + Σ x where `log_empty` is finite.
+
+    `empty` keeps those weights as they were given, for exact counts; None if only logs are known.
+    """
+
+    def __init__(
+        self,
+        edges: Ints,
+        starts: Ints,
+        ranks: Ints,
+        log_empty: Floats | None = None,
+        empty: Any = None,
+    ) -> None:
+        self.hold(edges, starts, ranks, log_empty)
+        self.empty = np.zeros(len(ranks), dtype=int) if log_empty is None else empty
+
+    @classmethod
+    def join(cls, nodes: Sequence[Any]) -> Sequence[Node]:
+        if len(nodes) == 1:
+            return nodes
+        exact = all(node.empty is not None for node in nodes)
+        return [
+            Cardinalities(
+                np.concatenate([node.edges for node in nodes]),
+                offsets(np.concatenate([node.starts[1:] - node.starts[:-1] for node in nodes])),
+                np.concatenate([node.ranks for node in nodes]),
+                np.concatenate([node.log_empty for node in nodes]),
+                np.concatenate([node.empty for node in nodes], dtype=object) if exact else None,
+            )
+        ]
+
+    @cached_property
+    def work(self) -> Ints:
+        """Running totals of the nodes' costs, edges x rank."""
+        degrees = np.diff(self.starts)
+        costs = degrees * np.maximum(np.minimum(self.ranks, degrees - self.ranks), 1)
+        if costs.max(initial=0) > NODE_WORK_LIMIT:
+            raise TooLargeError(
+                f"a node's edges x rank is {costs.max():,}, and the limit is {NODE_WORK_LIMIT:,}"
+            )
+        return offsets(costs)
+
+    def messages(self, fields: Floats) -> tuple[Floats, Floats]:
+        return self.messages_at(np.arange(len(fields)), fields)
+
+    def messages_at(self, positions: Ints, fields: Floats) -> tuple[Floats, Floats]:
+        """`messages`, for vectors that hold our edges at `positions`."""
+        messages, log_p = np.empty(len(fields)), np.empty(len(self.ranks))
+
+        def send_from(nodes: slice) -> None:
+            starts = self.starts[nodes.start : nodes.stop + 1]
+            ranks, log_empty = self.ranks[nodes], self.log_empty[nodes]
+            send(positions, starts, ranks, log_empty, fields, messages, log_p[nodes])
+
+        if self.work[-1] < THREADED_WORK:
+            send_from(slice(0, len(log_p)))
+        else:
+            cuts = [*np.searchsorted(self.work, self.work[-1] * np.arange(THREADS) / THREADS)]
+            in_threads(send_from, map(slice, cuts, [*cuts[1:], len(log_p)]))
+        return messages, log_p
+
+    def counts(self, chosen: Mask) -> Ints:
+        """How many of each node's edges are chosen."""
+        return np.diff(np.searchsorted(np.flatnonzero(chosen), self.starts))
+
+    def log_values(self, chosen: Mask) -> Floats:
+        counts = self.counts(chosen)
+        return np.where(counts == self.ranks, 0.0, np.where(counts == 0, self.log_empty, -np.inf))
+
+    def greedy(self, scores: Floats) -> Mask:
+        return choose_largest(self.starts, self.ranks, self.log_empty, scores)
+
+    def exchanges(self, base: Mask) -> Exchanges:
+        outside = len(base)
+        edges, hubs = np.arange(outside), outside + 1 + self.owner
+        optional = np.flatnonzero(self.log_empty > -np.inf)
+        full, optional_hubs = self.counts(base)[optional] > 0, outside + 1 + optional
+        return Exchanges(
+            np.concatenate([np.where(base, edges, hubs), np.where(full, optional_hubs, outside)]),
+            np.concatenate([np.where(base, hubs, edges), np.where(full, outside, optional_hubs)]),
+            len(self.ranks),
+        )
+
+    def minors(self, base: Mask, parts: Ints, outside: int) -> Sequence[Node]:
+        free = parts >= 0
+        degrees = self.counts(free)
+        optional = (self.log_empty > -np.inf) & (self.counts(parts == outside) > 0)
+        kept = degrees > 0
+        return [
+            Cardinalities(
+                self.edges if free.all() else self.edges[free],
+                offsets(degrees[kept]),
+                np.where(optional, 1, self.counts(base & free))[kept],
+                np.where(optional, self.log_empty, -np.inf)[kept],
+            )
+        ]
+
+    def diagram(self) -> Diagram:
+        degrees = np.diff(self.starts)
+        arcs = np.where(self.ranks == 1, degrees, 2 * (self.ranks + 1) * (degrees - self.ranks + 1))
+        if arcs.sum() > ARC_LIMIT:
+            raise TooLargeError(
+                f"the trellises have {arcs.sum():,} arcs, and the limit is {ARC_LIMIT:,}"
+            )
+        shapes = list(zip(degrees, self.ranks, self.log_empty, strict=True))
+        trellises = {shape: _trellis(*shape) for shape in set(shapes)}
+        columns = np.split(np.arange(len(self.edges)), self.starts[1:-1])
+        return stack([trellises[shape] for shape in shapes], columns, len(self.edges))
+
+    def follow(self, logits: Floats, fields: Floats, messages: Floats) -> Floats:
+        """The exact fields. The normalised covariance has its spectrum in [1, 2], hence 2/3."""
+        fields = logits - messages
+        for _ in range(30):
+            error = logits - fields - self.messages(fields)[0]
+            # Marginals that miss the rank leave an error that is constant at each node.
+            highest = np.maximum.reduceat(error, self.starts[:-1])
+            lowest = np.minimum.reduceat(error, self.starts[:-1])
+            fields = fields + (2 / 3) * (error - ((highest + lowest) / 2)[self.owner])
+            if (highest - lowest).max() < 1e-11:
+                break
+        return fields
+
+
+class Cardinality(Cardinalities):
+    """Exactly `rank` of `edges` are chosen: the elementary symmetric polynomial e_rank(x)."""
+
+    def __init__(self, edges: ArrayLike, rank: int) -> None:
+        Node.__init__(self, edges, rank)
+        self.empty = np.zeros(1, dtype=int)
+
+
+class AtMostOne(Cardinalities):
+    """At most one of `edges` is chosen: the polynomial empty + Σ x."""
+
+    def __init__(
+        self, edges: ArrayLike, empty: Any = 1.0, *, log_empty: float | None = None
+    ) -> None:
+        Node.__init__(self, edges, 1)
+        given = empty if log_empty is None else None
+        logs = log_of_weights(given, log_empty, "empty")
+        if logs.ndim:
+            raise ModelError("empty must be one number")
+        self.log_empty = logs.reshape(1)
+        self.empty = None if given is None else np.array([given])
+
+
+def _trellis(degree: int, rank: int, log_empty: float) -> Diagram:
+    """State (z, k) has passed over z edges and taken k. A rank of one needs only the root."""
+    if rank == 1 or degree == 0:
+        log_values = np.zeros(degree)
+        if log_empty > -np.inf or degree == 0:
+            log_values = np.append(log_values, log_empty if rank else 0.0)
+        tails = np.zeros(len(log_values), dtype=np.int64)
+        choices = sp.eye_array(len(tails), degree, format="csr")
+        return Diagram(np.zeros(1, dtype=np.int64), tails, tails + END, log_values, choices)
+    passed, taken, takes = np.indices((degree - rank + 1, rank + 1, 2)).reshape(3, -1)
+    possible = np.where(takes, taken < rank, passed < degree - rank)
+    passed, taken, takes = passed[possible], taken[possible], takes[possible] == 1
+    tails = passed * (rank + 1) + taken
+    heads = np.where(passed + taken == degree - 1, END, tails + np.where(takes, 1, rank + 1))
+    marks = np.ones(takes.sum()), (passed + taken)[takes], offsets(takes)
+    choices = sp.csr_array(marks, shape=(len(tails), degree))
+    return Diagram(np.zeros(1, dtype=np.int64), tails, heads, np.zeros(len(tails)), choices)

@@ -1,0 +1,191 @@
+"""Kernels for elementary symmetric polynomials, free of overflow and of subtraction."""
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints, Mask
+from betheopt.kernels import finite_kernel, kernel
+from betheopt.simd import exp, log
+
+# Chosen and unchosen fields this far apart interact by less than round-off.
+_WIDEST_GAP = 200.0
+
+
+@kernel
+def send(
+    edges: Ints,
+    starts: Ints,
+    ranks: Ints,
+    log_empty: Floats,
+    fields: Floats,
+    messages: Floats,
+    log_p: Floats,
+) -> None:
+    """Fill `messages` and `log_p` for some cardinality nodes, in O(edges x rank)."""
+    widest, largest = 0, 0
+    for node in range(len(ranks)):
+        degree = starts[node + 1] - starts[node]
+        widest = max(widest, degree)
+        if 1 < ranks[node] < degree - 1:
+            largest = max(largest, (degree + 3) * (min(ranks[node], degree - ranks[node]) + 2))
+    x, out, spare = np.empty(widest), np.empty(widest), np.empty(widest)
+    table = np.empty(largest)
+    for node in range(len(ranks)):
+        first, degree, rank = starts[node], starts[node + 1] - starts[node], ranks[node]
+        # Choosing the edges to leave out is the same problem with the fields negated.
+        flipped = 2 * rank > degree and log_empty[node] == -np.inf
+        sign, rank = (-1.0, degree - rank) if flipped else (1.0, rank)
+        total = 0.0
+        for k in range(degree):
+            x[k] = sign * fields[np.uint64(edges[np.uint64(first + k)])]
+        if flipped:
+            for k in range(degree):
+                total -= x[k]
+        if rank <= 0:
+            out[:degree] = -np.inf
+        elif rank == 1:
+            total += _choose_one(x, degree, log_empty[node], out)
+        else:
+            total += _choose(x, degree, rank, out, spare, table)
+        log_p[node] = total
+        for k in range(degree):
+            messages[np.uint64(edges[np.uint64(first + k)])] = sign * out[k]
+
+
+@finite_kernel
+def _choose_one(x: Floats, degree: int, log_empty: float, out: Floats) -> float:
+    """p = empty + Σ e^x. The largest term stays apart, so removing another cannot cancel."""
+    top = log_empty
+    for k in range(degree):
+        top = max(top, x[k])
+    second, ties = -np.inf, 0
+    for k in range(degree):
+        second = max(second, x[k] if x[k] < top else -np.inf)
+        ties += x[k] == top
+    if log_empty < top:
+        second = max(second, log_empty)
+    else:
+        ties += 1
+    if ties > 1 or second == -np.inf:
+        second = top
+    rest = exp(log_empty - second) if log_empty < top else 0.0
+    for k in range(degree):
+        out[k] = exp(x[k] - second) if x[k] < top else 0.0
+        rest += out[k]
+    rest += ties - 1
+    scale = exp(second - top)
+    from_top = -second - np.log(rest)
+    for k in range(degree):
+        out[k] = -top - log(1.0 + scale * (rest - out[k])) if x[k] < top else from_top
+    return top + log(1.0 + scale * rest)
+
+
+@finite_kernel
+def _choose(x: Floats, degree: int, rank: int, out: Floats, tails: Floats, table: Floats) -> float:
+    """p = e_rank(e^x), as the chance that tilted independent coins show `rank` heads.
+
+    Row k of `table` is the law of the heads among the first k coins, behind a zero. Two more rows
+    take turns to hold the chance that the later coins complete each count.
+    """
+    tilt, squeeze = _tilt(x, degree, rank)
+    heads = out
+    log_p = rank * (tilt + squeeze)
+    for k in range(degree):
+        small = exp(-abs(x[k] - tilt))
+        large = 1.0 / (1.0 + small)
+        heads[k] = large if x[k] > tilt else small * large
+        tails[k] = small * large if x[k] > tilt else large
+        log_p += max(x[k] - tilt, 0.0) - log(large)
+    width = rank + 2
+    laws = table[: (degree + 3) * width].reshape(degree + 3, width)
+    laws[:] = 0.0
+    laws[0, 1] = 1.0
+    for k in range(degree):
+        head, tail = heads[k], tails[k]
+        for count in range(rank + 1):
+            laws[k + 1, count + 1] = tail * laws[k, count + 1] + head * laws[k, count]
+    later, sooner = degree + 1, degree + 2
+    laws[later, rank] = 1.0
+    for k in range(degree - 1, -1, -1):
+        head, tail, taken, left = heads[k], tails[k], 0.0, 0.0
+        for count in range(rank + 1):
+            taken += laws[k, count + 1] * laws[later, count + 1]
+            left += laws[k, count + 1] * laws[later, count]
+            laws[sooner, count] = tail * laws[later, count] + head * laws[later, count + 1]
+        out[k] = taken / left
+        later, sooner = sooner, later
+    for k in range(degree):
+        out[k] = log(out[k]) - tilt - (0.0 if x[k] > tilt else squeeze)
+    return log_p + log(laws[degree, rank + 1])
+
+
+@finite_kernel
+def _tilt(x: Floats, degree: int, rank: int) -> tuple[float, float]:
+    """A shift that makes `rank` heads likely, and how far the top fields were lowered for it."""
+    spread, mean = 0.0, 0.0
+    for k in range(degree):
+        mean += x[k] / degree
+    for k in range(degree):
+        spread += abs(x[k] - mean) + 1.0
+    if spread < 600.0:  # No outcome is unlikely enough to underflow.
+        return mean, 0.0
+    last_in = _select(x, degree, rank)
+    first_out = _select(x, degree, rank + 1)
+    squeeze = max(last_in - first_out - _WIDEST_GAP, 0.0)
+    if squeeze > 0:
+        for k in range(degree):
+            x[k] = x[k] - last_in + first_out + _WIDEST_GAP if x[k] >= last_in else x[k]
+        return first_out + _WIDEST_GAP / 2, squeeze
+    tilt, step = (last_in + first_out) / 2, np.log(degree)
+    for _ in range(50):
+        excess = -float(rank)
+        for k in range(degree):
+            excess += 1.0 / (1.0 + exp(tilt - x[k]))
+        if abs(excess) < 2:
+            break
+        tilt += step if excess > 0 else -step
+        step /= 2
+    return tilt, 0.0
+
+
+@kernel
+def _select(x: Floats, degree: int, rank: int) -> float:
+    """The rank-th largest of x[:degree], by Hoare's selection. numba's own compiles slowly."""
+    pool = x[:degree].copy()
+    low, high, goal = 0, degree - 1, rank - 1
+    while low < high:
+        pivot, i, j = pool[goal], low, high
+        while i <= j:
+            while pool[i] > pivot:
+                i += 1
+            while pool[j] < pivot:
+                j -= 1
+            if i <= j:
+                pool[i], pool[j] = pool[j], pool[i]
+                i, j = i + 1, j - 1
+        low, high = (i if j < goal else low), (j if goal < i else high)
+    return pool[goal]
+
+
+@kernel
+def choose_largest(starts: Ints, ranks: Ints, log_empty: Floats, scores: Floats) -> Mask:
+    """Each node's `rank` best edges. An at-most-one node takes none unless one scores above 0."""
+    chosen = np.zeros(len(scores), np.bool_)
+    for node in range(len(ranks)):
+        own, picks = scores[starts[node] : starts[node + 1]], chosen[starts[node] :]
+        wanted = min(ranks[node], len(own))
+        if wanted == 1:
+            best, top = 0, own[0]
+            for k in range(len(own)):
+                if own[k] > top:
+                    best, top = k, own[k]
+            picks[best] = top > 0 or log_empty[node] == -np.inf
+        elif wanted > 1:
+            threshold = _select(own, len(own), wanted)
+            for k in range(len(own)):
+                picks[k] = own[k] > threshold
+                wanted -= picks[k]
+            for k in range(len(own)):
+                if wanted > 0 and own[k] == threshold:
+                    picks[k] = True
+                    wanted -= 1
+    return chosen

@@ -1,0 +1,48 @@
+"""Newton's method as the finish of both `solve` and `spa`."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from betheopt.settings import Settings
+from betheopt.stable.certificate import Bracket, Point
+from betheopt.stable.fields import balance, stationary_points
+
+NEWTON_LIMIT = 300
+_SETTLING_STEPS = 30
+
+
+def is_optimal(bracket: Bracket, settings: Settings) -> bool:
+    """Whether both ends of the bracket count, and are close enough."""
+    return bracket.feasible and bracket.gap <= settings.allowed_gap(bracket.lower)
+
+
+def certify(point: Point) -> Bracket:
+    """A bracket whose lower end counts: the sides are first made to agree if they do not."""
+    if point.bracket.feasible:
+        return point.bracket
+    own = point.bracket
+    return balance(point).bracket._replace(upper=own.upper, pseudo_dual=own.pseudo_dual)
+
+
+def polish(point: Point, settings: Settings, on_step: Callable[[Point], Any], limit: int) -> Point:
+    """The last point of Newton's method that closes the bracket, or else the closest one.
+
+    Where F is flat the bracket closes early, so a few more steps let the marginals settle.
+    """
+    best, closed = point, 0
+    for trial in islice(stationary_points(point.core, point.left.fields), limit):
+        on_step(trial)
+        if is_optimal(trial.bracket, settings):
+            best, closed = trial, closed + 1
+            moved = np.abs(trial.bracket.marginals - point.bracket.marginals).max()
+            if moved < max(settings.tol * 10, 1e-7) or closed > _SETTLING_STEPS:
+                break
+        elif closed:
+            closed += 1
+        elif trial.bracket.gap < best.bracket.gap:
+            best = trial
+        point = trial
+    return best

@@ -1,0 +1,100 @@
+"""Presolve: feasibility, fixed edges and independent parts.
+
+In the exchange graph of one common base B, an edge on no cycle is fixed. The strongly connected
+components are independent, so Z = g(B) ∏_K (Z_K / g(B)), where Z_K holds the other parts at B.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from betheopt.arrays import Floats, Ints, Mask
+from betheopt.stable.intersection import Matroids, Obstruction, common_base
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.side import Side
+from betheopt.stable.support import supported_tables
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """What is left of a structure after presolve. It holds for any positive weights.
+
+    Attributes:
+        left, right: Connected nodes on the free edges, which are renumbered from 0.
+        free: The model's number for each free edge.
+        base: A valid configuration of the model. If some table is not a matroid, only its
+            entries at the fixed edges have a meaning.
+        log_constant: log Z, less the free edges' log Z and the fixed edges' log-weights.
+        programs: Compiled cone programs that are not in use, for the next solve.
+    """
+
+    left: Side
+    right: Side
+    free: Ints
+    base: Mask
+    log_constant: float
+    programs: dict[Any, list[Any]] = field(default_factory=dict)
+
+    @cached_property
+    def parts(self) -> Ints:
+        """For each free edge, the number of its independent part."""
+        rows, columns = self.left.owner, len(self.left.ranks) + self.right.owner
+        size = len(self.left.ranks) + len(self.right.ranks)
+        links = sp.coo_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=(size, size))
+        return connected_components(links, directed=False)[1][rows]
+
+    @cached_property
+    def fixed_ones(self) -> Ints:
+        """The edges that every configuration takes."""
+        ones = self.base.copy()
+        ones[self.free] = False
+        return np.flatnonzero(ones)
+
+    def restrict(self, values: Floats) -> Floats:
+        """The free edges' entries of a vector over all the edges."""
+        return values if len(self.free) == len(self.base) else values[self.free]
+
+    def extend(self, values: Floats, zero: float = 0.0, one: float = 1.0) -> Floats:
+        """A vector over all the edges, with `zero` or `one` at the fixed edges."""
+        if len(self.free) == len(self.base):
+            return values
+        extended = np.where(self.base, one, zero)
+        extended[self.free] = values
+        return extended
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"programs": {}}
+
+
+def presolve(matroids: Matroids) -> Reduction | Obstruction:
+    """Reduce a structure, or show that it has no valid configuration."""
+    sides = matroids.left, matroids.right
+    if not all(batch.is_matroid for side in sides for batch in side.batches):
+        support = supported_tables(matroids)
+        if isinstance(support, Obstruction):
+            return support
+        tables, is_free, ones, log_constant = support
+        left, right = (_renumbered(nodes, is_free) for nodes in tables)
+        return Reduction(left, right, np.flatnonzero(is_free), ones, log_constant)
+    base = common_base(matroids)
+    if isinstance(base, Obstruction):
+        return base
+    labels = connected_components(matroids.exchange_graph(base, base), connection="strong")[1]
+    parts, outside = labels[: len(base)], labels[len(base)]
+    parts[np.bincount(labels)[parts] == 1] = -1
+    is_free = parts >= 0
+    left, right = (_renumbered(side.minors(base, parts, outside), is_free) for side in sides)
+    log_constant = sum(side.log_values(base).sum() for side in sides)
+    log_constant -= sum(side.log_values(base[is_free]).sum() for side in (left, right))
+    return Reduction(left, right, np.flatnonzero(is_free), base, float(log_constant))
+
+
+def _renumbered(nodes: list[Node], is_free: Mask) -> Side:
+    if is_free.all():
+        return Side(nodes)
+    numbers = np.cumsum(is_free) - 1
+    return Side(node.renumbered(numbers) for node in nodes)

@@ -1,0 +1,169 @@
+"""The primal: minimise F over L_E by a sequence of exponential-cone programs.
+
+F is convex on L_E but not DCP. Each step keeps an entropy h whose curvature is close to F's, and
+linearises F - h with its exact gradient: β⁺ = argmin h(β) + <∇F(β_k) - ∇h(β_k), β> under the
+margins. On an edge of a rank-one node h needs only β log β, one cone; at-most-one nodes add the
+entropy of their slack. A fixed point of this step is the minimum of F.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+
+from betheopt.arrays import Floats, Ints, Mask
+from betheopt.conic.pool import Lease
+from betheopt.conic.solvers import solve_program
+from betheopt.errors import TooLargeError
+from betheopt.settings import Settings
+from betheopt.stable.certificate import Core, Point
+from betheopt.stable.entropy_program import EntropyProgram, Margins
+from betheopt.stable.fields import balance
+from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.presolve import Reduction
+from betheopt.stable.scheme import Iterate, require_solution
+from betheopt.stable.side import Side
+from betheopt.stable.symmetry import equitable_classes
+
+CONE_LIMIT = 3_000_000
+_SHRINK_FROM = 400  # masses; a smaller program is cheaper to reuse than to shrink
+_NEGLIGIBLE = 30.0  # Masses with logits beyond this are lost in the solver's round-off.
+_MARGIN_ERROR = 0.05  # A point whose margins are further off is no solution.
+
+
+class Primal:
+    """The steps for one weighted model. A term is the target of `EntropyProgram`.
+
+    The masses are the free edges, then the slacks of the at-most-one nodes.
+    """
+
+    def __init__(self, reduction: Reduction, core: Core, settings: Settings) -> None:
+        self.reduction, self.core, self.settings = reduction, core, settings
+        self.rank_one = [_at_rank_one(side) for side in (core.left, core.right)]
+        self.log_empty = np.concatenate([core.left.log_empty, core.right.log_empty])
+        self.slacks = np.flatnonzero(self.log_empty > -np.inf)
+        if "margins" not in reduction.programs:
+            reduction.programs["margins"] = [self._margins()]
+        self.margins = reduction.programs["margins"][0]
+        self.classes = self._classes()
+        self.lease: Lease | None = None
+
+    def first_point(self) -> Point:
+        zeros = np.zeros(self.core.left.size)
+        return Point.at(self.core, zeros, zeros)
+
+    def term_after(self, point: Point) -> Floats:
+        """∇h - ∇F at a feasible point."""
+        cavity = self.core.log_weights + point.left.messages + point.right.messages
+        return self._logs(point, cavity)
+
+    def solve_at(self, term: Floats, near: Point, warm: bool = False) -> Iterate:
+        """One program. `near` is the last point, which a `warm` solver starts from."""
+        margins, target = self.margins, term
+        if self.classes:
+            margins = margins.merged(*self.classes)
+            target = np.bincount(self.classes[1], term) / margins.counts
+            term = target[self.classes[1]]
+        dropped = np.abs(target) > _NEGLIGIBLE
+        if warm and len(target) > _SHRINK_FROM and 0.1 < dropped.mean() < 1:
+            margins, target = margins.without(dropped, margins.masses(target)), target[~dropped]
+        program = self._program(margins)
+        program.aim(target)
+
+        def multipliers() -> Floats:
+            values = program.equations.dual_value
+            return values[self.classes[0]] if self.classes else values
+
+        def plausible() -> bool:
+            errors = margins.matrix @ program.beta.value - margins.totals
+            scale = np.maximum(margins.totals, 1)
+            return bool(
+                (np.abs(errors) < _MARGIN_ERROR * scale).all() and np.isfinite(multipliers()).all()
+            )
+
+        start = program.start(target) if warm else None
+        run = solve_program(program.problem, self.settings, start, plausible)
+        require_solution(run)
+        point = balance(
+            self._fields(term - multipliers() @ self.margins.matrix, multipliers(), near)
+        )
+        logits = point.left.logits
+        masses = expit(-np.abs(logits))
+        slack_masses = np.exp(self._logs(point, logits)[len(logits) :])
+        importance = np.sqrt(np.concatenate([masses, slack_masses]))
+        return Iterate(point, run, self._logs(point, logits), self.term_after(point), importance)
+
+    def _logs(self, point: Point, logits: Floats) -> Floats:
+        """∇h: logits, less softplus at the point's own on one-cone edges, then the slacks' logs."""
+        one_cone = self.rank_one[0] | self.rank_one[1]
+        log_p = np.concatenate([point.left.log_p, point.right.log_p])
+        edges = logits - np.logaddexp(
+            0, point.left.logits, where=one_cone, out=np.zeros(len(logits))
+        )
+        return np.concatenate([edges, (self.log_empty - log_p)[self.slacks]])
+
+    def _fields(self, logs: Floats, multipliers: Floats, near: Point) -> Point:
+        """Each side's fields at the program's solution, in the gauge that its multipliers give."""
+        core, size = self.core, self.core.left.size
+        sides, readings = (core.left, core.right), (near.left, near.right)
+        log_p = np.concatenate([reading.log_p for reading in readings]) + multipliers
+        log_p[self.slacks] = self.log_empty[self.slacks] - logs[size:]
+        log_p, multipliers = (np.split(x, [len(core.left.ranks)]) for x in (log_p, multipliers))
+        # At a rank-one node the fields are log β + log p, and they give logit β without cancelling.
+        fields = [logs[:size] + log_p[k][sides[k].owner] for k in (0, 1)]
+        if all(mask.all() for mask in self.rank_one):
+            return Point.at(core, *fields)
+        logits = logs[:size]
+        for side, mask, own in zip(sides, self.rank_one, fields, strict=True):
+            if mask.any():
+                logits = np.where(mask, own + side.messages(own)[0], logits)
+        for k, side in enumerate(sides):
+            followed = side.follow(logits, *readings[k][:2]) + multipliers[k][side.owner]
+            fields[k] = np.where(self.rank_one[k], fields[k], followed)
+        return Point.at(core, *fields)
+
+    def _margins(self) -> Margins:
+        left, right = self.core.left, self.core.right
+        slack_columns = sp.eye_array(len(self.log_empty), format="csc")[:, self.slacks]
+        edge_columns = sp.vstack([left.incidence(), right.incidence()])
+        binary = np.append(~(self.rank_one[0] | self.rank_one[1]), np.zeros(len(self.slacks), bool))
+        return Margins(
+            sp.hstack([edge_columns, slack_columns.tocsr()], format="csr"),
+            np.concatenate([left.ranks, right.ranks]).astype(float),
+            binary,
+            np.ones(len(binary)),
+        )
+
+    def _classes(self) -> tuple[Ints, Ints] | None:
+        """Interchangeable nodes and masses. Only cardinality nodes treat all their edges alike."""
+        left, right = self.core.left, self.core.right
+        if left.size < _SHRINK_FROM or not (left.cardinalities and right.cardinalities):
+            return None
+        return equitable_classes(
+            self.margins.matrix,
+            np.concatenate([left.ranks, -right.ranks]),
+            np.concatenate([self.core.log_weights, self.log_empty[self.slacks]]),
+        )
+
+    def _program(self, margins: Margins) -> EntropyProgram:
+        """The last program if its margins are the same, else an idle one, else a new one."""
+        cones = len(margins.binary) + margins.binary.sum()
+        if cones > CONE_LIMIT:
+            raise TooLargeError(
+                f"the cone program would have {cones:,} cones, and the limit is {CONE_LIMIT:,}; "
+                "bo.spa gives the same certified answer at this size"
+            )
+        if self.lease is None or self.lease.program.beta.size != len(margins.binary):
+            pool = (
+                self.reduction.programs.setdefault("primal", []) if margins is self.margins else []
+            )
+            self.lease = Lease(pool, lambda: EntropyProgram(margins))
+        return self.lease.program
+
+
+def _at_rank_one(side: Side) -> Mask:
+    """The edges whose node on this side chooses one edge, or at most one, with equal weights."""
+    mask = np.zeros(side.size, dtype=bool)
+    for batch in side.batches:
+        if isinstance(batch, Cardinalities):
+            mask[batch.edges] = np.repeat(batch.ranks == 1, np.diff(batch.starts))
+    return mask

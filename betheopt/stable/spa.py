@@ -1,0 +1,88 @@
+"""The sum-product algorithm, certified."""
+
+import math
+import time
+
+from betheopt.errors import ConvergenceError, ModelError
+from betheopt.progress import progress
+from betheopt.report import Rows
+from betheopt.result import Step
+from betheopt.settings import Settings
+from betheopt.stable.answer import StableResult, answer, core_of, first_fields, settled
+from betheopt.stable.certificate import AGREEMENT, Point
+from betheopt.stable.model import StableModel
+from betheopt.stable.polish import NEWTON_LIMIT, certify, is_optimal, polish
+from betheopt.stable.sweeps import sweep
+
+_SWEEP_LIMIT = 10_000
+_FIRST_RUN = 40
+_CRAWL = 600  # Newton's method costs about as much as this many sweeps.
+_DAMPING = 0.25  # Undamped messages rotate for ever around a vertex or a tie.
+
+
+def spa(
+    model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
+) -> StableResult:
+    """Iterate Lemma 18 until the certificate closes.
+
+    Args:
+        model: A real-stable model.
+        settings: See `betheopt.spa`.
+        damping: The share of each old log-message that is kept. None damps only when needed.
+        accelerate: Whether Newton's method takes over where the sweeps crawl. With False, the
+            history has a row for every sweep.
+    """
+    if damping is not None and not 0 <= damping < 1:
+        raise ModelError(f"damping must lie in [0, 1), not {damping!r}")
+    if result := settled(model):
+        return result
+    point, history = propagate(model, settings, damping, accelerate)
+    bracket = certify(point)
+    result = answer(model, point, bracket, is_optimal(bracket, settings), history=Rows(history))
+    if result.status == "unconverged":
+        raise ConvergenceError(
+            f"the sum-product algorithm left a gap of {bracket.gap:.1e} after "
+            f"{sum(step.iterations for step in history)} iterations; "
+            "try damping=0.5, a larger max_iters or tol, or bo.solve",
+            result,
+        )
+    return result
+
+
+def propagate(
+    model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
+) -> tuple[Point, list[Step]]:
+    """The last point, converged or not, and the history. Each row's value is -F_#."""
+    core = core_of(model)
+    u = first_fields(model, core, settings.warm_start)
+    history: list[Step] = []
+    budget = settings.max_iters or _SWEEP_LIMIT
+    goal, clock, last_error = min(settings.tol / 4, AGREEMENT / 2), time.perf_counter(), math.inf
+    with progress("sum-product", "sweeps") as advance:
+
+        def record(point: Point, solver: str = "Newton", count: int = 1) -> None:
+            nonlocal clock
+            bracket, began, clock = point.bracket, clock, time.perf_counter()
+            history.append(
+                Step(solver, count, 0.0, clock - began, -bracket.pseudo_dual, bracket.gap)
+            )
+            settings.report(history[-1])
+            advance(count)
+
+        while budget > 0:
+            run = min(budget, _FIRST_RUN if accelerate else 1)
+            needed = _DAMPING if last_error < math.inf and accelerate else 0.0
+            point, count = sweep(core, u, run, needed if damping is None else float(damping), goal)
+            record(point, "SPA", count)
+            budget -= count
+            bracket = point.bracket
+            if is_optimal(bracket, settings):
+                break
+            allowed = settings.allowed_gap(bracket.lower)
+            error = math.log(max(bracket.gap / allowed, bracket.disagreement / AGREEMENT))
+            if count < run:
+                goal /= 10
+            if accelerate and error * count > (last_error - error) * _CRAWL:
+                return polish(point, settings, record, min(budget, NEWTON_LIMIT)), history
+            last_error = error
+    return point, history
