@@ -132,7 +132,7 @@ class _Cells:
         return self.layout.matrix_shape if isinstance(self.layout, Sparse) else self.layout.shape
 
     def lines(self, axis: int) -> tuple[Ints, Ints]:
-        """The edges row by row (axis 0) or column by column (axis 1), and where each line starts."""
+        """The edges by rows (axis 0) or by columns (axis 1), and where each line starts."""
         layout, edges = self.layout, np.arange(self.layout.size)
         if isinstance(layout, Dense):
             starts = offsets(np.full(self.shape[axis], self.shape[1 - axis]))

@@ -9,6 +9,7 @@ import numpy as np
 from betheopt.arrays import Floats, as_floats, refuse
 from betheopt.errors import ModelError
 from betheopt.result import Result
+from betheopt.stable.beliefs import node_beliefs
 from betheopt.stable.certificate import Bracket, Core, Point
 from betheopt.stable.model import StableModel
 from betheopt.stable.presolve import Reduction
@@ -64,10 +65,8 @@ class StableResult(Result):
         return self.model.layout.wrap_nodes(number, chances[np.argsort(side.numbers)])
 
     def node_beliefs(self, side: str, node: int) -> dict[tuple[Any, ...], float]:
-        """The belief `{(edge, ...): probability}` of node number `node` on the "left" or "right"."""
-        from betheopt.stable.beliefs import node_beliefs
-
-        return node_beliefs(self, side, node)
+        """`{(edge, ...): probability}` for node number `node` on the "left" or the "right"."""
+        return node_beliefs(self.model, self.messages, side, node)
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import expit
 
 from betheopt.arrays import Floats
 from betheopt.stable.certificate import Core, Point, Reading
@@ -24,15 +25,22 @@ def fit(side: Side, logits: Floats, guess: Floats | None = None) -> Reading:
     def residual_at(fields: Floats) -> Floats:
         return logits - fields - side.messages(fields)[0]
 
-    fields = logits / 2 if guess is None else guess
-    steps = _iterate(residual_at, lambda x: sensitivity(side, x), fields, rate=2 / 3)
-    best, least = fields, np.inf
-    for fields, residual in steps:
+    best = start = logits / 2 if guess is None else guess
+    target, least, stalls = expit(logits), np.inf, 0
+    for fields, residual in _iterate(
+        residual_at, lambda x: sensitivity(side, x), start, rate=2 / 3
+    ):
         # An error that is constant at a node only says that the marginals miss its rank.
         highest, lowest = side.reduce(np.maximum, residual), side.reduce(np.minimum, residual)
-        if (error := np.abs(highest - np.where(side.optional, 0, lowest)).max()) < least:
-            best, least = fields, error
-        if error < 1e-12 * (1 + np.abs(logits).max()):
+        spread = np.where(side.optional, np.maximum(highest, -lowest), highest - lowest)
+        if spread.max() < 1e-12 * (1 + np.abs(logits).max()):
+            return Reading.of(side, fields)
+        # On a facet, or beyond it, the fields run off while the marginals come to rest.
+        error = np.abs(expit(logits - residual) - target).sum()
+        stalls = 0 if error < 0.99 * least else stalls + 1
+        if error <= 1.01 * least:
+            best, least = fields, min(error, least)
+        if stalls > 12 or np.abs(fields).max() > 1e5:
             break
     return Reading.of(side, best)
 

@@ -10,6 +10,7 @@ import numpy as np
 from betheopt.arrays import Floats, Mask, log_of_weights
 from betheopt.errors import ModelError
 from betheopt.report import Summary
+from betheopt.stable.certificate import Core
 from betheopt.stable.intersection import Matroids, Obstruction
 from betheopt.stable.layout import Layout
 from betheopt.stable.nodes.protocol import Node, Stability
@@ -127,6 +128,18 @@ class StableModel(Summary):
             return None
         return Witness.of(self.presolved, (self.left, self.right), self.layout)
 
+    @property
+    def reduction(self) -> Reduction:
+        """The presolved structure. Raises `ModelError` if the model is infeasible."""
+        if not isinstance(self.presolved, Reduction):
+            raise ModelError(str(self.witness), self.witness)
+        return self.presolved
+
+    @property
+    def core(self) -> Core:
+        """The free edges with their weights. Raises `ModelError` if the model is infeasible."""
+        return Core.of(self.reduction, self.log_weights)
+
     def with_weights(self, weights: Any = None, *, log_weights: Any = None) -> Self:
         """The same structure with new weights. Presolve is reused if the zeros stay in place."""
         model = copy(self)
@@ -150,7 +163,7 @@ class StableModel(Summary):
         return model
 
     def variable(self, name: str = "beta") -> "cp.Variable":
-        """A CVXPY variable for the marginals: a matrix if they are dense, else one entry an edge."""
+        """A CVXPY variable for the marginals: a matrix if they are dense, else a vector."""
         import cvxpy as cp
 
         return cp.Variable(self.layout.shape, name=name)

@@ -1,5 +1,6 @@
 """Nodes that choose exactly r of their edges, or at most one."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from betheopt.kernels import THREADS, in_threads
 from betheopt.stable.nodes.diagram import ARC_LIMIT, END, Diagram, stack
 from betheopt.stable.nodes.protocol import Exchanges, Node
 from betheopt.stable.nodes.symmetric import choose_largest, send
+from betheopt.stable.nodes.table import BASES_LIMIT, Tables, subsets
 
 NODE_WORK_LIMIT = 10**8  # edges x rank of one node: the entries of its recursion's table
 THREADED_WORK = 200_000
@@ -116,6 +118,20 @@ class Cardinalities(Node):
                 np.where(optional, self.log_empty, -np.inf)[kept],
             )
         ]
+
+    def tabulate(self) -> Tables:
+        tables = []
+        for edges, rank, log_empty in zip(
+            np.split(self.edges, self.starts[1:-1]), self.ranks, self.log_empty, strict=False
+        ):
+            if math.comb(len(edges), rank) > BASES_LIMIT:
+                raise TooLargeError(f"a node has more than {BASES_LIMIT:,} bases to list")
+            bases = subsets(len(edges), rank)[1]
+            log_f = np.zeros(len(bases))
+            if log_empty > -np.inf:
+                bases, log_f = np.pad(bases, ((0, 1), (0, 0))), np.append(log_f, log_empty)
+            tables.append(Tables(edges, bases, log_f, self.stability))
+        return Tables.join(tables)[0].tabulate()
 
     def diagram(self) -> Diagram:
         degrees = np.diff(self.starts)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from betheopt.errors import ModelError, TooLargeError
 from betheopt.kernels import finite_kernel
 from betheopt.simd import exp
 from betheopt.stable.nodes.protocol import Exchanges, Node
-from betheopt.stable.nodes.table import BASES_LIMIT, Tables
+from betheopt.stable.nodes.table import BASES_LIMIT, Tables, subsets
 
 ENTRIES_LIMIT = 25_000_000  # rank x edges
 _FEW_SUBSETS = 100  # Smaller minors are cheaper as rows of one batch of tables.
@@ -111,22 +110,14 @@ class Determinantal(Node):
     def tabulate(self) -> Tables:
         size, rank = len(self.edges), int(self.ranks[0])
         if math.comb(size, rank) > 10 * BASES_LIMIT:
-            return self._tabulate_sparse()
-        subsets = np.array(list(combinations(range(size), rank)), dtype=np.int64)
-        log_f = _log_minors(self._scaled, subsets) + self._log_lengths[subsets].sum(axis=1)
-        subsets, log_f = subsets[log_f > -np.inf], log_f[log_f > -np.inf]
-        bases = np.zeros((len(subsets), size), dtype=bool)
-        np.put_along_axis(bases, subsets, True, axis=1)
-        return Tables(self.edges, bases, log_f + self._log_factor, self.stability)
-
-    def _tabulate_sparse(self) -> Tables:
-        """Walk over the bases, unless a bound on their entropy already rules that out."""
-        log_p = self.messages(-self._log_lengths)[1][0] - self._log_factor
-        log_heaviest = self.tableau(np.zeros(len(self.edges)))
-        scale = self._log_factor + self._log_lengths[log_heaviest.pivots].sum()
-        if log_p - (log_heaviest.log_value - scale) > math.log(BASES_LIMIT):
-            raise TooLargeError(f"{self!r} has more than {BASES_LIMIT:,} bases to list")
-        return super().tabulate()
+            # Most subsets may be dependent, so walk over the bases, unless they are surely many.
+            heaviest = _eliminate(self._scaled.copy(), np.zeros(size), 1.0)[1] + self._log_factor
+            if self.messages(-self._log_lengths)[1][0] - heaviest > math.log(BASES_LIMIT):
+                raise TooLargeError(f"{self!r} has more than {BASES_LIMIT:,} bases to list")
+            return super().tabulate()
+        positions, bases = subsets(size, rank)
+        log_f = _log_minors(self._scaled, positions) + bases @ self._log_lengths + self._log_factor
+        return Tables(self.edges, bases[log_f > -np.inf], log_f[log_f > -np.inf], self.stability)
 
 
 def check_size(rank: int, edges: int) -> None:
@@ -179,13 +170,13 @@ def _eliminate(matrix: Floats, scores: Floats, volume: float) -> tuple[Ints, flo
 
 
 @finite_kernel
-def _log_minors(matrix: Floats, subsets: Ints) -> Floats:
-    count, rank = subsets.shape
+def _log_minors(matrix: Floats, positions: Ints) -> Floats:
+    count, rank = positions.shape
     log_f, minor, ties = np.empty(count), np.empty((rank, rank)), np.zeros(rank)
     for subset in range(count):
         for row in range(rank):
             for k in range(rank):
-                minor[row, k] = matrix[row, subsets[subset, k]]
+                minor[row, k] = matrix[row, positions[subset, k]]
         log_f[subset] = _eliminate(minor, ties, 1.0)[1]
     return log_f
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,10 @@ class Tables(Node):
         self, edges: Ints, bases: Mask, log_f: Floats, stability: Stability, f: Any = None
     ) -> None:
         """One node, from a dense matrix of bases by edges."""
-        self.hold(edges, np.array([0, len(edges)]), np.array([bases[:1].sum()]))
+        sizes = bases.sum(axis=1)
+        rank = sizes.max(initial=0)
+        log_empty = log_f[sizes < rank].max(initial=-np.inf)  # as listed for an at-most-one node
+        self.hold(edges, np.array([0, len(edges)]), np.array([rank]), np.array([log_empty]))
         self.bases = sp.csr_array(bases, dtype=np.float64)
         self.first_rows, self.log_f, self.f = np.array([0, len(log_f)]), log_f, f
         self.stability = stability
@@ -44,6 +48,7 @@ class Tables(Node):
             np.concatenate([node.edges for node in nodes]),
             offsets(np.concatenate([np.diff(node.starts) for node in nodes])),
             np.concatenate([node.ranks for node in nodes]),
+            np.concatenate([node.log_empty for node in nodes]),
         )
         batch.bases = sp.csr_array(sp.block_diag([node.bases for node in nodes], format="csr"))
         batch.first_rows = offsets(np.concatenate([np.diff(node.first_rows) for node in nodes]))
@@ -175,7 +180,7 @@ def weakest(claims: Collection[Stability]) -> Stability:
 
 
 def tabulate(nodes: Node) -> Tables:
-    """List any family's bases. Single exchanges connect all the bases of a matroid."""
+    """List the bases of any family. Single exchanges connect all the bases of a matroid."""
     start, tables = nodes.greedy(np.ones(len(nodes.edges))), []
     for node in range(len(nodes.ranks)):
         own = nodes.owner == node
@@ -194,10 +199,19 @@ def tabulate(nodes: Node) -> Tables:
     return Tables.join(tables)[0].tabulate()
 
 
-def _incidence(edges: Ints, subsets: Sequence[Any]) -> Mask:
+def subsets(size: int, rank: int) -> tuple[Ints, Mask]:
+    """Every set of `rank` out of `size` positions: as rows of positions, and as rows of marks."""
+    listed = list(combinations(range(size), rank))
+    positions = np.array(listed, dtype=np.int64).reshape(len(listed), rank)
+    marks = np.zeros((len(listed), size), dtype=bool)
+    np.put_along_axis(marks, positions, True, axis=1)
+    return positions, marks
+
+
+def _incidence(edges: Ints, keys: Sequence[Any]) -> Mask:
     position = {edge: k for k, edge in enumerate(edges.tolist())}
-    bases, seen = np.zeros((len(subsets), len(edges)), dtype=bool), set()
-    for row, key in enumerate(subsets):
+    bases, seen = np.zeros((len(keys), len(edges)), dtype=bool), set()
+    for row, key in enumerate(keys):
         subset = frozenset(key) if isinstance(key, Collection) else None
         if subset is None or not subset <= position.keys() or len(subset) < len(key):
             raise ModelError(f"the key {key!r} must be a tuple of distinct edges of this table")

@@ -1,0 +1,10 @@
+"""The functions of Huang and Vontobel's paper. Each returns its value and its gradient."""
+
+from betheopt.stable.functions import (
+    bethe_free_energy,
+    dual_objective,
+    edge_free_energy,
+    pseudo_dual,
+)
+
+__all__ = ["bethe_free_energy", "dual_objective", "edge_free_energy", "pseudo_dual"]
