@@ -1,0 +1,147 @@
+"""L_E as CVXPY constraints."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.conic.solvers import solve_program
+from betheopt.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.progress import progress
+from betheopt.settings import Settings
+from betheopt.stable.model import StableModel
+from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.nodes.spanning_tree import SpanningTree
+from betheopt.stable.nodes.table import Tables
+from betheopt.stable.polytope.separation import require_stable, violated_inequalities
+
+TREE_LIMIT = 1_000_000  # vertices x edges of one spanning-tree node
+FEW_SUBSETS = 500  # A node of any family with no more candidate bases is written out in full.
+
+
+def constraints(model: StableModel, beta: Any, *, lifted: bool = True) -> list[cp.Constraint]:
+    """`beta` in L_E, for an affine expression shaped as `model.variable()`.
+
+    The constraints are exact for cardinality, table and spanning-tree nodes. A larger node of
+    another family, such as a determinantal one, has exponentially many rank inequalities and
+    gets only its bounds and its total. `solve_over` adds the rest as they are needed.
+
+    Args:
+        model: A real-stable model.
+        beta: A CVXPY expression.
+        lifted: With False, spanning-tree nodes are relaxed too, which saves their
+            2 x vertices x edges extra variables.
+    """
+    require_stable(model)
+    if not isinstance(beta, cp.Expression) or not beta.is_affine():
+        raise ModelError("beta must be an affine CVXPY expression, such as model.variable()")
+    if beta.shape not in (model.layout.shape, (model.layout.size,)):
+        raise ModelError(f"beta has shape {beta.shape}, but the model needs {model.layout.shape}")
+    flat = beta.flatten(order="C")
+    listed = [flat >= 0, flat <= 1]
+    for fixed, value in (model.forced, 1), (model.forbidden, 0):
+        if fixed.any():
+            listed.append(flat[fixed] == value)
+    for side in model.left, model.right:
+        incidence, exact = side.incidence(), ~side.optional
+        if exact.any():
+            listed.append(incidence[exact] @ flat == side.ranks[exact])
+        if side.optional.any():
+            listed.append(incidence[side.optional] @ flat <= 1)
+        for batch in side.batches:
+            if isinstance(batch, Cardinalities) or not len(batch.edges):
+                continue
+            if isinstance(batch, Tables) or _is_small(batch):
+                listed += _mixtures(batch, flat[batch.edges])
+            elif isinstance(batch, SpanningTree) and lifted:
+                listed += _rooted_trees(batch, flat[batch.edges])
+    return listed
+
+
+def solve_over(
+    model: StableModel,
+    beta: Any,
+    objective: Any,
+    extra: Iterable[cp.Constraint] = (),
+    *,
+    solver: Any = None,
+    tol: float = 1e-6,
+    max_rounds: int = 1000,
+) -> cp.Problem:
+    """Optimise a CVXPY objective over `beta` in L_E, by cutting planes.
+
+    Each round solves a relaxation, and adds the rank inequalities that its solution breaks.
+
+    Args:
+        model: A real-stable model.
+        beta: An affine expression shaped as `model.variable()`.
+        objective: A `cp.Minimize` or `cp.Maximize`.
+        extra: Further constraints.
+        solver: A CVXPY solver with the exponential cone; None chooses.
+        tol: How far the solution may break an inequality of L_E.
+        max_rounds: The most relaxations to solve.
+
+    Returns:
+        The last problem, solved. Its variables hold the solution, unless its status says that
+        it is infeasible or unbounded.
+    """
+    listed = [*constraints(model, beta, lifted=False), *extra]
+    settings, seen = Settings(solver=solver), set()
+    with progress("cutting planes", "rounds") as advance:
+        for _ in range(max_rounds):
+            problem = cp.Problem(objective, listed)
+            if not problem.is_dcp():
+                raise ModelError("the objective and constraints must follow CVXPY's DCP rules")
+            run = solve_program(problem, settings)
+            if run.status in (cp.INFEASIBLE, cp.UNBOUNDED):
+                return problem
+            if run.status != cp.OPTIMAL:
+                raise ConvergenceError(f"{run.solver} ended as {run.status}; try another solver=")
+            violated = violated_inequalities(model, beta.value, tol)
+            cuts = {(cut.bound, *cut.positions, *cut.coefficients): cut for cut in violated}
+            if not cuts:
+                return problem
+            if cuts.keys() <= seen:
+                raise ConvergenceError(f"{run.solver} breaks its own constraints; raise tol=")
+            seen |= cuts.keys()
+            listed += [cut.constraint(beta) for cut in cuts.values()]
+            advance()
+    raise ConvergenceError(f"{max_rounds} rounds of cuts were not enough; raise max_rounds=")
+
+
+def _is_small(batch: Node) -> bool:
+    """Whether it is one node with few candidate bases, and at least one real base."""
+    size, rank = len(batch.edges), int(batch.ranks[0])
+    few = len(batch.ranks) == 1 and math.comb(size, rank) <= FEW_SUBSETS
+    return few and rank > 0 and batch.greedy(np.ones(size)).sum() == rank
+
+
+def _mixtures(batch: Node, beta: cp.Expression) -> list[cp.Constraint]:
+    """β is the mean of a distribution over each node's bases."""
+    tables = batch.tabulate()
+    if not np.diff(tables.first_rows).all():
+        return [beta <= -1]  # A node with no base admits no point.
+    beliefs = cp.Variable(len(tables.log_f), nonneg=True)
+    totals = sp.csr_array((np.ones(beliefs.size), np.arange(beliefs.size), tables.first_rows))
+    return [tables.bases.T @ beliefs == beta, totals @ beliefs == 1]
+
+
+def _rooted_trees(tree: SpanningTree, beta: cp.Expression) -> list[cp.Constraint]:
+    """Martin's formulation: for each root, β splits into arcs, one unit out of every other vertex.
+
+    Column k of `forward` is the share of each edge that points to its second end, for root k.
+    """
+    vertices, size = int(tree.ranks[0]) + 1, len(tree.edges)
+    if vertices * size > TREE_LIMIT:
+        raise TooLargeError(
+            f"a spanning-tree node has {vertices * size:,} vertices x edges, and the limit for "
+            f"explicit constraints is {TREE_LIMIT:,}; use solve_over, which adds them as needed"
+        )
+    first, second = (sp.eye_array(vertices, format="csc")[:, ends] for ends in tree.ends.T)
+    forward = cp.Variable((size, vertices), nonneg=True)
+    backward = beta[:, None] - forward
+    return [backward >= 0, first @ forward + second @ backward == 1 - np.eye(vertices)]

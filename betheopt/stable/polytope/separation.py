@@ -1,0 +1,145 @@
+"""Whether a point lies in L_E, and an inequality that it breaks if not."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints, as_floats, refuse
+from betheopt.errors import ModelError
+from betheopt.report import Summary
+from betheopt.stable.model import StableModel
+from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.nodes.table import Tables
+from betheopt.stable.polytope.ranks import violated_cut
+from betheopt.stable.side import Side
+
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Inequality(Summary):
+    """Σ coefficients · β[edges] <= bound, which holds on L_E, and which a point broke by `excess`.
+
+    The coefficients are all 1 in a rank inequality and all -1 in a lower bound. Others arise only
+    from unchecked tables that are not matroids.
+
+    Attributes:
+        side, node: "left" or "right", and the node there that demands it.
+        edges: In the user's names.
+        positions: The same edges' places in `model.edges`.
+    """
+
+    side: str
+    node: Any
+    edges: list[Any]
+    bound: float
+    excess: float
+    coefficients: Floats
+    positions: Ints
+
+    def constraint(self, beta: "cp.Expression") -> "cp.Constraint":
+        """The same inequality on a CVXPY expression shaped as `model.variable()`."""
+        return self.coefficients @ beta.flatten(order="C")[self.positions] <= self.bound
+
+    def lines(self) -> Iterator[str]:
+        sign = -1 if (self.coefficients < 0).all() else 1
+        total = "sum" if (self.coefficients == sign).all() else "weighted sum"
+        shown = ", ".join(map(repr, self.edges[:8])) + ", ..." * (len(self.edges) > 8)
+        yield (
+            f"At {self.side} node {self.node!r}, the {total} over the edges [{shown}] must be at "
+            f"{'most' if sign > 0 else 'least'} {sign * self.bound + 0:g}, "
+            f"but misses by {self.excess:.3g}."
+        )
+
+
+def contains(model: StableModel, beta: Any, tol: float = TOLERANCE) -> bool:
+    """Whether `beta` lies in L_E, in that it breaks no inequality by more than `tol`."""
+    return violated_inequality(model, beta, tol) is None
+
+
+def violated_inequality(model: StableModel, beta: Any, tol: float = TOLERANCE) -> Inequality | None:
+    """An inequality of L_E that `beta` breaks by more than `tol`, or None if there is none.
+
+    L_E is given by 0 <= β <= 1, by each node's total, by β(S) <= rank(S) for every set S of one
+    node's edges, and by the edges that zero weights and `condition` fix. No bases are listed.
+    """
+    return next(violated_inequalities(model, beta, tol), None)
+
+
+def violated_inequalities(
+    model: StableModel, beta: Any, tol: float = TOLERANCE
+) -> Iterator[Inequality]:
+    """Violated bounds and totals, the worst first, then one rank inequality for each node."""
+    point, sides = flat_point(model, beta, "beta"), (model.left, model.right)
+    if not 0 <= tol < np.inf:
+        raise ModelError(f"tol must be finite and nonnegative, but is {tol!r}")
+
+    def inequality(number: int, node: Any, edges: Ints, signs: Any, bound: Any) -> Inequality:
+        name = model.layout.node_names(number, sides[number].numbers[[node]])[0]
+        coefficients = np.full(len(edges), signs, dtype=float)
+        excess, keys = float(coefficients @ point[edges] - bound), model.layout.keys(edges)
+        return Inequality(
+            ("left", "right")[number], name, keys, float(bound), excess, coefficients, edges
+        )
+
+    for sign, bounds in (1, 1.0 - model.forbidden), (-1, 0.0 - model.forced):
+        for edge in _worst_first(sign * point - bounds, tol):
+            yield inequality(0, model.left.owner[edge], np.array([edge]), sign, bounds[edge])
+    for number, side in enumerate(sides):
+        totals = side.incidence() @ point
+        for sign, bounds in (1, side.ranks), (-1, -side.ranks * ~side.optional):
+            for node in _worst_first(sign * totals - bounds, tol):
+                edges = side.edges[side.starts[node] : side.starts[node + 1]]
+                yield inequality(number, node, edges, sign, bounds[node])
+    for number, side in enumerate(sides):
+        for node, single in _nodes_with_ranks(side):
+            if isinstance(single, Tables) and not len(single.log_f):
+                yield inequality(
+                    number, node, single.edges[:0], 1, -1
+                )  # Nothing satisfies 0 <= -1.
+            elif len(single.edges) and (cut := violated_cut(single, point[single.edges], tol)):
+                used = cut.coefficients != 0
+                edges, coefficients = single.edges[used], cut.coefficients[used]
+                yield inequality(number, node, edges, coefficients, cut.bound)
+
+
+def flat_point(model: StableModel, values: Any, name: str) -> Floats:
+    """One finite number for each edge, from any form that marginals may take."""
+    require_stable(model)
+    point = as_floats(model.layout.unwrap(values, name), name)
+    refuse(~(np.abs(point) <= 1e100), name, "must be finite, and at most 1e100 in size", point)
+    return point.ravel()
+
+
+def require_stable(model: Any) -> None:
+    """Refuse anything but a real-stable model."""
+    if not isinstance(model, StableModel):
+        raise ModelError(f"the polytope toolbox takes a StableModel, not a {type(model).__name__}")
+
+
+def _worst_first(excesses: Floats, tol: float) -> Ints:
+    violated = np.flatnonzero(excesses > tol)
+    return violated[np.argsort(-excesses[violated], kind="stable")]
+
+
+def _nodes_with_ranks(side: Side) -> Iterator[tuple[int, Node]]:
+    """Each node alone, with its number. Bounds and totals already describe a cardinality node."""
+    first = 0
+    for batch in side.batches:
+        if isinstance(batch, Cardinalities):
+            pass
+        elif len(batch.ranks) == 1:
+            yield first, batch
+        else:
+            tables = batch.tabulate()
+            for node, (own, rows, bases) in enumerate(tables.each(), first):
+                single = Tables(tables.edges[own], bases, tables.log_f[rows], tables.stability)
+                single.is_matroid = batch.is_matroid
+                yield node, single
+        first += len(batch.ranks)
