@@ -1,0 +1,1 @@
+"""Graphical models over real variables, solved on grids."""

@@ -1,0 +1,1 @@
+"""Factor graphs over finitely many states."""

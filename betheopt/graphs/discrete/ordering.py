@@ -1,0 +1,126 @@
+"""The search for an elimination order with small tables."""
+
+import heapq
+import math
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.arrays import Ints
+from betheopt.graphs.discrete.core import Core
+
+MAX_TABLE = 2**26
+MAX_WORK = 2**33
+_SAMPLE = 3_000  # variables of a large model to try first, so that a refusal is quick
+_TRIES = 40
+_ENTRIES_PER_STEP = 10_000  # eliminated in the time that ordering one variable takes
+
+Graph = list[set[int]]
+
+
+class Order(NamedTuple):
+    """`work` counts the entries of every table built. It is inf if one is over the limit."""
+
+    variables: list[int]
+    work: float
+
+
+def search(core: Core, patience: int = _TRIES) -> Order:
+    """The best of a sweep and some greedy min-fill orders with random ties.
+
+    The search stops when it has cost about as much as the elimination will. If nothing fits the
+    limits, the sweep comes back, with infinite work.
+    """
+    matrix = _neighbours(core)
+    sweep = (
+        sp.csgraph.reverse_cuthill_mckee(matrix, True) if matrix.nnz else np.arange(len(core.free))
+    )
+    if len(sweep) > 2 * _SAMPLE:
+        ball = sweep[-_SAMPLE:]
+        sample = _best(matrix[ball][:, ball], core.cardinalities[ball], range(_SAMPLE), 1)
+        if sample.work == math.inf:
+            return Order(sweep.tolist(), math.inf)
+    return _best(matrix, core.cardinalities, sweep.tolist(), patience)
+
+
+def _neighbours(core: Core) -> sp.csr_array:
+    flat = core.flat
+    shape = len(flat.schedule), len(core.free)
+    legs = sp.csr_array((np.ones(len(flat.leg_variable)), flat.leg_variable, flat.leg_start), shape)
+    return sp.csr_array(legs.T @ legs)
+
+
+def _best(matrix: sp.csr_array, sizes: Ints, sweep: Sequence[int], patience: int) -> Order:
+    rows, starts, cardinalities = matrix.indices.tolist(), matrix.indptr.tolist(), sizes.tolist()
+
+    def graph() -> Graph:
+        return [set(rows[starts[v] : starts[v + 1]]) - {v} for v in range(len(sizes))]
+
+    best = _follow(graph(), cardinalities, sweep)
+    for seed in range(patience):
+        if best.work < (seed + 1) * len(sizes) * _ENTRIES_PER_STEP:
+            break
+        order = _min_fill(graph(), cardinalities, random.Random(seed))
+        best = min(best, order, key=lambda candidate: candidate.work)
+        if len(sizes) - len(order.variables) > 150:  # Other ties would not close such a gap.
+            break
+    return best if best.work <= MAX_WORK else Order(best.variables, math.inf)
+
+
+def _follow(graph: Graph, sizes: list[int], variables: Sequence[int]) -> Order:
+    work = 0
+    for variable in variables:
+        size = _table_size(graph, sizes, variable)
+        if size > MAX_TABLE:
+            return Order(list(variables), math.inf)
+        work += size
+        _remove(graph, variable)
+    return Order(list(variables), work)
+
+
+def _min_fill(graph: Graph, sizes: list[int], rng: random.Random) -> Order:
+    """Always eliminate a variable that joins the fewest pairs of neighbours anew."""
+
+    def priority(variable: int) -> tuple[float, float, int]:
+        around = graph[variable]
+        if _table_size(graph, sizes, variable) > MAX_TABLE:
+            return math.inf, 0.0, variable
+        return sum(len(around) - 1 - len(around & graph[v]) for v in around), rng.random(), variable
+
+    latest = {variable: priority(variable) for variable in range(len(graph))}
+    heap = sorted(latest.values())
+    order, work = [], 0
+    while latest:
+        fill, _, variable = entry = heapq.heappop(heap)
+        if latest.get(variable) != entry:
+            continue
+        if fill == math.inf:
+            return Order(order, math.inf)
+        del latest[variable]
+        order.append(variable)
+        work += _table_size(graph, sizes, variable)
+        around = graph[variable]
+        changed = around.union(
+            *(graph[u] & graph[v] for u in around for v in around - graph[u] if u < v)
+        )
+        _remove(graph, variable)
+        for other in changed - {variable}:
+            latest[other] = priority(other)
+            heapq.heappush(heap, latest[other])
+    return Order(order, work)
+
+
+def _table_size(graph: Graph, sizes: list[int], variable: int) -> float:
+    if len(graph[variable]) > 64:
+        return math.inf
+    return sizes[variable] * math.prod(sizes[other] for other in graph[variable])
+
+
+def _remove(graph: Graph, variable: int) -> None:
+    around = graph[variable]
+    for other in around:
+        graph[other] |= around
+        graph[other] -= {other, variable}

@@ -1,0 +1,114 @@
+"""The exponential-cone program over the local polytope.
+
+With a parent for each factor, the entropy is Σ_a counting_a H(x_a | parent) - Σ_i k_i H(x_i).
+A conditional entropy, -Σ b_a log(b_a / b_parent), is concave, and so is the entropy of a root,
+where k = -1. Where k > 0, -H(b_i) is convex, and its tangent ⟨b_i, log q_i⟩ lies below it.
+"""
+
+from typing import NamedTuple
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.arrays import Floats, Ints
+from betheopt.conic.solvers import Run, solve_program
+from betheopt.conic.start import Start
+from betheopt.errors import ConvergenceError
+from betheopt.graphs.discrete.beliefs import dual_scores, excess_entropy
+from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.entries import selection
+from betheopt.graphs.discrete.flat import Flat
+from betheopt.graphs.discrete.messages import respond
+from betheopt.graphs.discrete.polytope import Polytope
+from betheopt.settings import Settings
+
+_RESOLUTION = 1e-10  # A solver cannot tell smaller beliefs from zero.
+
+
+class Solution(NamedTuple):
+    log_beliefs: Floats
+    cavities: Floats
+    run: Run
+
+
+class Program:
+    """The concave objective whose tangents touch at given log-beliefs, compiled once."""
+
+    def __init__(self, core: Core, flat: Flat, parent: Ints) -> None:
+        self.core, self.flat, self.parent = core, flat, parent
+        self.polytope = polytope = Polytope(core, flat)
+        beliefs, entries, states = polytope.beliefs, polytope.entries, len(polytope.states)
+        self.excess = core.by_state(excess_entropy(core, flat, parent))[polytope.states]
+        self.roots = np.flatnonzero(self.excess < 0)
+        self.parent_slot = entries.slot(flat, parent)
+        self.parent_column = polytope.column[core.message_state[self.parent_slot]]
+        self.cone_weights = np.concatenate(
+            [flat.counting[entries.factor], np.ones(len(self.roots))]
+        )
+
+        # Each cone says t >= p log(p / q): p is an entry and q its parent, or p a root and q = 1.
+        in_tables = np.arange(states, beliefs.size)
+        p = selection(np.concatenate([in_tables, self.roots]), beliefs.size) @ beliefs
+        parents = selection(self.parent_column, beliefs.size)
+        parents = sp.vstack([parents, sp.csr_array((len(self.roots), beliefs.size))])
+        q = parents @ beliefs + np.repeat([0.0, 1.0], [len(in_tables), len(self.roots)])
+        self.t = cp.Variable(len(self.cone_weights), name="minus_entropy")
+        self.cone = cp.ExpCone(-self.t, p, q)
+        self.tangent = cp.Parameter(states, name="tangent")
+        gain = polytope.log_weights @ beliefs + self.tangent @ beliefs[:states]
+        self.problem = cp.Problem(
+            cp.Minimize(self.cone_weights @ self.t - gain - flat.constant),
+            [*polytope.constraints, self.cone],
+        )
+
+    def solve(self, logs: Floats, settings: Settings, cavities: Floats | None = None) -> Solution:
+        """Maximise with tangents at `logs`. Cavities at a fixed point start the solver there."""
+        core, polytope = self.core, self.polytope
+        self.tangent.value = np.maximum(self.excess, 0) * logs[polytope.states]
+        start = None if cavities is None else self._start(logs, cavities)
+        run = solve_program(self.problem, settings, start)
+        if not run.solved:
+            raise ConvergenceError(
+                f"{run.solver} found the program {run.status}, which suggests that Z = 0 "
+                "but does not prove it; try bo.exact, or another solver="
+            )
+        beliefs = polytope.state_beliefs()
+        found = np.log(np.maximum(beliefs, _RESOLUTION**1.5))
+        found = core.normalised(np.where(beliefs > _RESOLUTION, found, np.minimum(found, logs)))
+        return Solution(found, self._cavities(found), run)
+
+    def _cavities(self, logs: Floats) -> Floats:
+        """A child's cavity is minus its multiplier, and a parent's makes up its belief."""
+        core, flat = self.core, self.flat
+        cavities = np.full(len(core.message_state), -np.inf)
+        for constraint in self.polytope.consistency:
+            cavities[self.polytope.slots] = -constraint.dual_value
+        cavities /= core.by_message(flat.counting[flat.leg_factor])
+        slots = self.parent_slot
+        cavities[slots] = logs[core.message_state[slots]] - respond(flat, cavities)[slots]
+        return cavities
+
+    def _start(self, logs: Floats, cavities: Floats) -> Start:
+        core, flat, polytope = self.core, self.flat, self.polytope
+        entries = polytope.entries
+        multipliers, scores = dual_scores(core, flat, self.parent, cavities)
+        counting = core.by_message(flat.counting[flat.leg_factor])
+        log_conditional = entries.log_weights - entries.incidence @ (multipliers / counting)
+        live_logs = logs[polytope.states]
+        log_ratio = np.concatenate([log_conditional, live_logs[self.roots]])
+        in_tables = np.exp(log_conditional + live_logs[self.parent_column])
+        beliefs = np.exp(live_logs)
+        t = np.concatenate([in_tables, beliefs[self.roots]]) * log_ratio
+
+        multipliers[self.parent_slot] -= counting[self.parent_slot]
+        gradient = np.zeros(len(logs))
+        gradient[polytope.states] = beliefs * (
+            scores[polytope.states] + self.excess * live_logs - (self.excess < 0)
+        )
+        weights = self.cone_weights
+        duals = {constraint.id: multipliers[polytope.slots] for constraint in polytope.consistency}
+        duals[polytope.normalisation.id] = core.sum_by_variable(gradient)
+        duals[self.cone.id] = (-weights, -weights * (log_ratio + 1), weights * np.exp(log_ratio))
+        values = {polytope.beliefs.id: np.concatenate([beliefs, in_tables]), self.t.id: t}
+        return Start(values, duals)

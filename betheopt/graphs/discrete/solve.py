@@ -1,0 +1,168 @@
+"""log Z_B of a factor graph by the convex-concave procedure.
+
+Each cone program maximises a concave function that lies below the Bethe objective and touches it
+at the last beliefs. If no part has two cycles, it is the objective, and one program is enough.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from betheopt.arrays import Floats
+from betheopt.conic.descent import descend
+from betheopt.conic.solvers import solver_name
+from betheopt.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.graphs.discrete import newton
+from betheopt.graphs.discrete.beliefs import Point, evaluate
+from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.model import FactorGraph
+from betheopt.graphs.discrete.multistart import Multistart
+from betheopt.graphs.discrete.program import Program
+from betheopt.graphs.discrete.result import GraphResult, certified_gap, infeasible, report, verdict
+from betheopt.graphs.discrete.starts import extreme_states, leaning_to, other_guesses
+from betheopt.graphs.discrete.support import Infeasible
+from betheopt.progress import progress
+from betheopt.result import Status, Step
+from betheopt.settings import Settings
+
+MAX_ENTRIES = 3_000_000  # One cone each.
+_PROGRAMS = 500  # for each start
+_WARM_SWEEPS = 3_000
+_COLD_STRENGTH = 5.0
+_POLISH_WITHIN = 1e-3
+
+
+class Iterate(NamedTuple):
+    """One program's solution. `move` is how far its beliefs are from those of its tangents."""
+
+    point: Point
+    gap: float | None
+    move: float
+    objective: float
+    next_term: Floats
+    importance: Floats
+
+
+class Outcome(NamedTuple):
+    point: Point
+    status: Status
+
+
+def solve(model: FactorGraph, settings: Settings) -> GraphResult:
+    if settings.method != "primal":
+        raise ModelError(
+            "method='dual' is for real-stable models; a factor graph has only 'primal'"
+        )
+    solver_name(settings)
+    try:
+        core = Core(model)
+        if (entries := core.flat.table_size.sum()) > MAX_ENTRIES:
+            raise TooLargeError(
+                f"the tables have {entries:,} entries, and a cone program takes at most "
+                f"{MAX_ENTRIES:,}; use bo.spa"
+            )
+        core.check_feasible()
+        ascent = _Ascent(core, settings)
+        point, status = ascent.best()
+    except Infeasible as reason:
+        return infeasible(model, reason)
+    problem = ascent.program.problem if ascent.history else None
+    gap = certified_gap(core, point)
+    result = report(core, point, gap, status, ascent.history, get_problem=lambda: problem)
+    if status == "unconverged":
+        raise ConvergenceError(
+            f"{len(ascent.history)} cone programs did not reach tol={settings.tol:g}; "
+            "try a larger tol or max_iters, or the default solver, warm start and polish",
+            result,
+        )
+    return result
+
+
+class _Ascent:
+    """Sequences of programs from one start or several, with one history."""
+
+    program: Program
+
+    def __init__(self, core: Core, settings: Settings) -> None:
+        self.core, self.settings = core, settings
+        self.history: list[Step] = []
+
+    def best(self) -> Outcome:
+        core, settings = self.core, self.settings
+        if not core.free.any():
+            return Outcome(evaluate(core, core.normalised(core.flat.unary), np.empty(0)), "optimal")
+        self.program = Program(core, core.flat, core.parent)
+        if settings.warm_start is False or settings.warm_start is np.False_:
+            return self._best_of([self._climb(guess) for guess in self._cold_guesses()])
+        runs = Multistart(core, settings, _WARM_SWEEPS)
+        return self._climb(runs.point.log_beliefs, runs.point if runs.settled.all() else None)
+
+    def _cold_guesses(self) -> Iterator[Floats]:
+        core = self.core
+        guesses = other_guesses(core, core.flat.unary, _COLD_STRENGTH)
+        if core.convex:
+            yield next(guesses)
+            return
+        yield from guesses
+        for states in extreme_states(core):
+            yield leaning_to(core, states, _COLD_STRENGTH)
+
+    def _best_of(self, outcomes: list[Outcome | None]) -> Outcome:
+        tried = [outcome for outcome in outcomes if outcome]
+        best, *others = [o for o in tried if o.status != "unconverged"] or tried
+        point = best.point
+        for other, _ in others:
+            point = point.merged(self.core, other, other.values > point.values)
+        return Outcome(point, best.status)
+
+    def _climb(self, guess: Floats, fixed_point: Point | None = None) -> Outcome | None:
+        """Programs from one start until one is stationary. None if `max_iters` leaves it none."""
+        core, settings = self.core, self.settings
+        budget = settings.max_iters - len(self.history) if settings.max_iters else _PROGRAMS
+        cavities = [fixed_point.cavities] if fixed_point else []
+        iterates = descend(
+            lambda term: self._solve_at(term, cavities.pop() if cavities else None),
+            core.finite(core.normalised(guess)),
+        )
+        outcome, polish_within, previous = None, _POLISH_WITHIN, math.inf
+        with progress("cone programs", "programs") as advance:
+            for point, gap, move, objective, *_ in islice(iterates, 1 if core.convex else budget):
+                advance()
+                # The value's error is of second order in the move.
+                stalled = abs(objective - previous) <= settings.allowed_gap(objective)
+                close = move <= (math.sqrt(settings.tol) / 10 if stalled else 100 * settings.tol)
+                status, previous = verdict(core, point, gap, close, settings), objective
+                rough = status == "unconverged" or point.residual.max() > 100 * settings.tol
+                if settings.polish and (rough or stalled) and move <= polish_within:
+                    polish_within = move / 3
+                    point, status = self._polished(point, status)
+                if status != "unconverged":
+                    return Outcome(point, status)
+                if outcome is None or point.value(core) > outcome.point.value(core):
+                    outcome = Outcome(point, status)
+        return outcome
+
+    def _polished(self, point: Point, status: Status) -> Outcome:
+        core, settings = self.core, self.settings
+        parts = np.diff(core.flat.part_start) > 0
+        polished, found = newton.polish(core, point, parts, settings.tol)
+        stationary = bool((found == parts).all())
+        new = verdict(core, polished, certified_gap(core, polished), stationary, settings)
+        return Outcome(point, status) if new == "unconverged" else Outcome(polished, new)
+
+    def _solve_at(self, term: Floats, cavities: Floats | None) -> Iterate:
+        core = self.core
+        tangent_at = core.normalised(term)
+        logs, cavities, run = self.program.solve(tangent_at, self.settings, cavities)
+        point = evaluate(core, logs, cavities)
+        value, gap = point.value(core), certified_gap(core, point)
+        self.history.append(run.step(value, gap))
+        self.settings.report(self.history[-1])
+        linearised = np.zeros(len(logs), dtype=bool)
+        linearised[core.alive] = self.program.excess > 0
+        beliefs = np.exp(logs)
+        move = float(np.abs(beliefs - np.exp(tangent_at))[linearised].max(initial=0))
+        return Iterate(point, gap, move, -value, core.finite(logs), np.sqrt(beliefs) * linearised)

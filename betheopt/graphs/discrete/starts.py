@@ -1,0 +1,53 @@
+"""Where to start, when the Bethe objective may have several local maxima."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints
+from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.cuts import heaviest_by_cut
+from betheopt.graphs.discrete.mean_field import local_maximum, point_mass
+
+_MAX_CUT_ENTRIES = 2**23
+
+
+def extreme_states(core: Core) -> tuple[Ints, Ints]:
+    """The top and bottom live states, in the order that makes the model attractive if any does."""
+    rank = np.where(core.alive, np.arange(len(core.alive)), np.nan)
+    low = np.fmin.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
+    high = np.fmax.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
+    flips = core.attractiveness.flips
+    return (
+        (high, low) if flips is None else (np.where(flips, low, high), np.where(flips, high, low))
+    )
+
+
+def cut_states(core: Core) -> Ints | None:
+    """The heaviest configuration, if one minimum cut can find it."""
+    flips = core.attractiveness.flips
+    if flips is None or not core.pairwise or core.has_zeros:
+        return None
+    pairs = [group for group in core.groups if group.arity == 2]
+    return heaviest_by_cut(core.cardinalities, core.flat.unary, pairs, flips)
+
+
+def heavy_states(core: Core, preference: Floats) -> Ints | None:
+    """The heaviest configuration if a cut finds it quickly, or else a locally heaviest one."""
+    states = cut_states(core) if core.flat.table_size.sum() <= _MAX_CUT_ENTRIES else None
+    if states is None and (states := core.round(preference)) is not None:
+        return local_maximum(core, states)
+    return states
+
+
+def leaning_to(core: Core, states: Ints, strength: float) -> Floats:
+    """Log-beliefs that favour `states`. A convex part stays uniform, which is as good and safer."""
+    strengths = np.where(core.cycles > 1, strength, 0.0)[core.flat.variable_part]
+    return (point_mass(core, states) - 1) * core.by_state(strengths)
+
+
+def other_guesses(core: Core, preference: Floats, strength: float) -> Iterator[Floats]:
+    """The starts that follow the top and the bottom: uniform, and the heaviest configuration."""
+    yield np.zeros(len(core.alive))
+    if (states := heavy_states(core, preference)) is not None:
+        yield leaning_to(core, states, strength)

@@ -1,0 +1,66 @@
+"""The Ising model."""
+
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Floats, as_floats, as_integers, refuse
+from betheopt.errors import ModelError
+from betheopt.graphs.discrete.model import MAX_STATES, FactorGraph
+
+_SPINS = np.array([-1.0, 1.0])
+
+
+def ising(edges: Any, coupling: Any = 1.0, field: Any = 0.0) -> FactorGraph:
+    """f(s) = exp(Σ J_ij s_i s_j + Σ h_i s_i), with state 0 for s = -1 and state 1 for s = +1.
+
+    Args:
+        edges: Pairs of spins numbered from 0, or a networkx graph, whose nodes become labels.
+        coupling: J, as one number or one for each edge. For a graph it may also be the name of
+            an edge attribute, or a dict by edge.
+        field: h, as one number or one for each spin. For a graph it may also be the name of a
+            node attribute, or a dict by node.
+    """
+    labels = None
+    if hasattr(edges, "adjacency"):
+        labels = list(edges)
+        numbers = {node: number for number, node in enumerate(labels)}
+        coupling = _gathered(coupling, edges.edges, "coupling")
+        field = _gathered(field, edges.nodes, "field")
+        edges = [(numbers[u], numbers[v]) for u, v in edges.edges()]
+    pairs = as_integers(edges, "edges")
+    if pairs.size and pairs.shape[1:] != (2,):
+        raise ModelError(f"edges must be pairs of spins, not an array of shape {pairs.shape}")
+    pairs = pairs.reshape(-1, 2)
+    refuse(pairs[:, 0] == pairs[:, 1], "edges", "joins a spin to itself")
+    fields = as_floats(field, "field")
+    needed = int(pairs.max(initial=-1)) + 1
+    spins = len(labels) if labels is not None else len(fields) if fields.ndim else needed
+    if spins < needed or spins > MAX_STATES:
+        raise ModelError(
+            f"the edges reach spin {needed - 1}, but there are fields for {fields.size}"
+        )
+    unary = _checked(fields, spins, "field")[:, None] * _SPINS
+    pair = _checked(coupling, len(pairs), "coupling")[:, None, None] * np.outer(_SPINS, _SPINS)
+    factors = [(np.arange(spins)[:, None], unary), (pairs, pair)]
+    return FactorGraph(np.full(spins, 2), log_factors=factors, labels=labels)
+
+
+def _gathered(values: Any, view: Any, name: str) -> Any:
+    """A value for each node or edge of a graph, from an attribute's name or a dict."""
+    try:
+        if isinstance(values, str):
+            return [view[key][values] for key in view]
+        if isinstance(values, dict):
+            return [values[key if key in values or name == "field" else key[::-1]] for key in view]
+    except KeyError as error:
+        raise ModelError(f"{name} is missing somewhere in the graph: no {error}") from None
+    return values
+
+
+def _checked(values: Any, count: int, name: str) -> Floats:
+    array = as_floats(values, name)
+    if array.shape not in ((), (count,)):
+        raise ModelError(f"{name} must be one number or {count}, not of shape {array.shape}")
+    refuse(~np.isfinite(array), name, "must be finite", array)
+    return array.reshape(-1)
