@@ -1,6 +1,12 @@
+from .faces import Decomposition as Decomposition
+from .faces import decompose as decompose
+from .faces import dimension as dimension
 from .formulation import constraints as constraints
 from .formulation import solve_over as solve_over
 from .separation import Inequality as Inequality
 from .separation import contains as contains
 from .separation import violated_inequalities as violated_inequalities
 from .separation import violated_inequality as violated_inequality
+from .vertices import common_base as common_base
+from .vertices import map_state as map_state
+from .vertices import max_weight_base as max_weight_base

@@ -6,18 +6,20 @@ violated set or a proof that there is none.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from betheopt.arrays import Floats, Ints, Mask
+from betheopt.conic.descent import descend
 from betheopt.progress import progress
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.polytope.nearest import approach
 
 _FEW_EDGES = 30  # Up to here, Wolfe's algorithm needs no head start.
-_SCALING_SWEEPS = 300
+_SCALING_SWEEPS = 1000
 _CERTAIN = 36.0  # Beyond this logit, a chance is 0 or 1 to round-off.
 
 
@@ -45,12 +47,21 @@ class _Chain(NamedTuple):
         return self.ranks - np.cumsum(point[self.order])
 
 
+class _Fit(NamedTuple):
+    """An iterate of `descend`, on the dual of the node's maximum-entropy problem."""
+
+    objective: float
+    next_term: Floats
+    importance: Floats
+    logits: Floats
+
+
 def violated_cut(node: Node, beta: Floats, tol: float) -> Cut | None:
     """An inequality of one node that `beta` breaks by more than `tol`, if there is one."""
     if not node.is_matroid:
         return _separating_plane(node, beta, tol)
     with progress("separating", "steps") as advance:
-        for residual, chain in _searches(node, beta, tol):
+        for residual, chain in _searches(node, beta):
             slacks = chain.slacks(beta)
             if slacks.min() < -tol:
                 return _closed(node, chain, int(slacks.argmin()))
@@ -60,29 +71,29 @@ def violated_cut(node: Node, beta: Floats, tol: float) -> Cut | None:
     return None
 
 
-def _searches(node: Node, beta: Floats, tol: float) -> Iterator[tuple[Floats, _Chain]]:
+def _searches(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
     """β - y for points y of the polytope, each with the sets most likely to be violated."""
     chain = _Chain.of(node, beta)
     yield beta - chain.base, chain
     if len(beta) > _FEW_EDGES and chain.ranks[-1] == node.ranks[0]:
-        yield from _scaling(node, beta, tol)
+        yield from _scaling(node, beta)
     for mixture in approach(beta, node.greedy):
         yield mixture.residual, _Chain.of(node, mixture.residual)
 
 
-def _scaling(node: Node, beta: Floats, tol: float) -> Iterator[tuple[Floats, _Chain]]:
+def _scaling(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
     """Fit the node's marginals to β. Wolfe's algorithm would need a step for every edge."""
     goal = np.clip(logit(np.clip(beta, 0, 1)), -_CERTAIN, _CERTAIN)
-    fields, least = goal.copy(), max(tol / 100, 1e-12)
-    for _ in range(_SCALING_SWEEPS):
-        logits = np.clip(fields + node.messages(fields)[0], -_CERTAIN, _CERTAIN)
-        marginals, chain = expit(logits), _Chain.of(node, goal - logits)
-        yield beta - marginals, chain
-        fields += (2 / 3) * (goal - logits)
-        # Edge by edge, a nearly tight set converges slowly. Its slack falls as exp(-its field).
-        ours, wanted = (np.maximum(chain.slacks(point), least) for point in (marginals, beta))
-        ratios = np.log(ours / wanted) * (ours < 0.5)
-        fields[chain.order[: ratios.argmax() + 1]] += max(ratios.max(), 0.0)
+    spread = np.sqrt(expit(goal) * expit(-goal))
+
+    def fit_at(fields: Floats) -> _Fit:
+        messages, log_p = node.messages(fields)
+        logits = np.clip(fields + messages, -_CERTAIN, _CERTAIN)
+        following = fields + (2 / 3) * (goal - logits)
+        return _Fit(float(np.sum(log_p) - fields @ beta), following, spread, logits)
+
+    for fit in islice(descend(fit_at, goal), _SCALING_SWEEPS):
+        yield beta - expit(fit.logits), _Chain.of(node, goal - fit.logits)
 
 
 def _closed(node: Node, chain: _Chain, last: int) -> Cut:

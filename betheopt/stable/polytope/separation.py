@@ -13,7 +13,7 @@ from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.table import Tables
-from betheopt.stable.polytope.ranks import violated_cut
+from betheopt.stable.polytope.ranks import Cut, violated_cut
 from betheopt.stable.side import Side
 
 if TYPE_CHECKING:
@@ -98,15 +98,18 @@ def violated_inequalities(
                 edges = side.edges[side.starts[node] : side.starts[node + 1]]
                 yield inequality(number, node, edges, sign, bounds[node])
     for number, side in enumerate(sides):
-        for node, single in _nodes_with_ranks(side):
-            if isinstance(single, Tables) and not len(single.log_f):
-                yield inequality(
-                    number, node, single.edges[:0], 1, -1
-                )  # Nothing satisfies 0 <= -1.
-            elif len(single.edges) and (cut := violated_cut(single, point[single.edges], tol)):
-                used = cut.coefficients != 0
-                edges, coefficients = single.edges[used], cut.coefficients[used]
-                yield inequality(number, node, edges, coefficients, cut.bound)
+        for node, edges, cut in rank_cuts(side, point, tol):
+            yield inequality(number, node, edges, *cut)
+
+
+def rank_cuts(side: Side, point: Floats, tol: float) -> Iterator[tuple[int, Ints, Cut]]:
+    """For each node that has one, a violated inequality on some of its edges."""
+    for node, single in _nodes_with_ranks(side):
+        if isinstance(single, Tables) and not len(single.log_f):
+            yield node, single.edges[:0], Cut(np.zeros(0), -1.0)  # Nothing satisfies 0 <= -1.
+        elif len(single.edges) and (cut := violated_cut(single, point[single.edges], tol)):
+            used = cut.coefficients != 0
+            yield node, single.edges[used], Cut(cut.coefficients[used], cut.bound)
 
 
 def flat_point(model: StableModel, values: Any, name: str) -> Floats:

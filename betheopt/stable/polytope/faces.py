@@ -1,0 +1,168 @@
+"""The dimension of L_E, and its points as mixtures of valid configurations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from betheopt.arrays import Floats, Ints, Mask, offsets
+from betheopt.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.progress import progress
+from betheopt.report import Summary
+from betheopt.stable.answer import reduction_of
+from betheopt.stable.layout import Layout
+from betheopt.stable.model import StableModel
+from betheopt.stable.polytope.nearest import approach
+from betheopt.stable.polytope.separation import flat_point, require_stable, violated_inequality
+from betheopt.stable.polytope.vertices import best_vertex, has_matroids
+from betheopt.stable.presolve import Reduction
+
+FLOW_LIMIT = 50_000  # free edges, if all the nodes are cardinality nodes
+GENERAL_LIMIT = 1_000
+_ROUND_OFF = 1e-13
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Decomposition(Summary):
+    """β = Σ_k weights[k] · configuration k. Iterating gives (weight, configuration), heaviest first.
+
+    Attributes:
+        weights: Positive, with sum 1.
+        vertices: A sparse 0/1 matrix with a row for each configuration, over `model.edges`.
+        error: The largest difference between the mixture and β, at any edge.
+    """
+
+    weights: Floats
+    vertices: sp.csr_array
+    error: float
+    layout: Layout
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __iter__(self) -> Iterator[tuple[float, Any]]:
+        for row, weight in enumerate(self.weights.tolist()):
+            yield weight, self.layout.wrap(self.vertices[[row]].toarray()[0])
+
+    def lines(self) -> Iterator[str]:
+        yield f"A mixture of {len(self):,} valid configurations, within {self.error:.1e} of the point"
+        shown = ", ".join(f"{weight:.3g}" for weight in self.weights[:8])
+        yield f"  weights {shown}{', ...' * (len(self) > 8)}"
+
+
+def dimension(model: StableModel) -> int:
+    """The dimension of L_E, which is -1 if it is empty.
+
+    After presolve the only equations are the totals of each side's connected matroids. They are
+    the rows of a bipartite graph's incidence matrix, which has one dependence in each component.
+    """
+    _require_matroids(model, "dimension")
+    reduction = model.presolved
+    if not isinstance(reduction, Reduction):
+        return -1
+    size, base = len(reduction.free), reduction.base[reduction.free]
+    labels = []
+    for side in reduction.left, reduction.right:
+        drops, adds, hubs = side.exchanges(base)
+        # The outside counts as one more edge, which takes up the slack of at-most-one nodes.
+        labels.append(_components(drops, adds, size + 1 + hubs)[: size + 1])
+    first, second = (len(np.unique(side_labels)) for side_labels in labels)
+    shift = labels[0].max() + 1
+    joined = _components(labels[0], shift + labels[1], shift + labels[1].max() + 1)
+    return int(size + 1 - first - second + len(np.unique(joined[labels[0]])))
+
+
+def decompose(model: StableModel, beta: Any, tol: float = 1e-6) -> Decomposition:
+    """A point of L_E as a mixture of at most `dimension(model) + 1` valid configurations.
+
+    For a doubly stochastic matrix this is Birkhoff and von Neumann's decomposition.
+
+    Args:
+        model: A real-stable model.
+        beta: The point, laid out as marginals are, or flat.
+        tol: How far the point may lie outside L_E, and the mixture from the point.
+
+    Raises:
+        ModelError: If the point is outside. Its witness is the violated `Inequality`.
+    """
+    _require_matroids(model, "decompose")
+    point, reduction = flat_point(model, beta, "beta"), reduction_of(model)
+    target = reduction.restrict(point)
+    is_flow = reduction.left.cardinalities and reduction.right.cardinalities
+    if len(target) > (limit := FLOW_LIMIT if is_flow else GENERAL_LIMIT):
+        raise TooLargeError(
+            f"decompose takes at most {limit:,} free edges for these nodes, but the model has "
+            f"{len(target):,}; bo.sample draws configurations at any size"
+        )
+    if violated := violated_inequality(model, point, tol):
+        raise ModelError(f"beta is not in L_E. {violated}", violated)
+    methods = [_peeled] * bool(is_flow) + [_projected] * (len(target) <= GENERAL_LIMIT)
+    for method in methods:
+        weights, free_edges = method(reduction, target) if len(target) else ([1.0], [target > 0])
+        order = np.argsort(weights)[::-1]
+        ones = [np.append(reduction.fixed_ones, reduction.free[free_edges[k]]) for k in order]
+        stored = np.concatenate(ones), offsets([len(edges) for edges in ones])
+        vertices = sp.csr_array((np.ones_like(stored[0]), *stored), (len(ones), len(point)))
+        mixture = np.array(weights)[order] / np.sum(weights)
+        error = float(np.abs(mixture @ vertices - point).max(initial=0))
+        decomposition = Decomposition(mixture, vertices, error, model.layout)
+        if error <= tol:
+            return decomposition
+    raise ConvergenceError(f"the mixture misses beta by {error:.1e}; raise tol=", decomposition)
+
+
+def _peeled(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
+    """Birkhoff's method: take a vertex of the remainder's face, for as much mass as it allows.
+
+    With cardinality nodes every facet is explicit. `slacks` holds the remainder's distance from
+    each, and every step closes one more for good.
+    """
+    optional = [side.incidence()[side.optional] for side in (reduction.left, reduction.right)]
+    identity = sp.eye_array(len(target))
+    facets = sp.vstack([-identity, identity, *optional], format="csr")
+    bounds = 1.0 * (np.arange(facets.shape[0]) >= len(target))
+    slacks, normals = bounds - facets @ target, facets.T.tocsr()
+    weights, vertices, mass = [], [], 1.0
+    with progress("decomposing", "mass", total=1) as advance:
+        while mass > _ROUND_OFF:
+            # Leaving a near facet costs much, and a closed one more than all the rest together.
+            is_open = slacks > _ROUND_OFF
+            penalties = np.log(mass / np.maximum(slacks, _ROUND_OFF)).clip(0) ** 2
+            penalties[~is_open] = 1 + penalties[is_open].sum()
+            vertex = best_vertex(reduction, normals @ penalties)
+            used = bounds - facets @ vertex > 0
+            if weights and not is_open[used].all():
+                break
+            weight = min(max(slacks[used].min(), _ROUND_OFF), mass)
+            slacks[used] -= weight
+            mass -= weight
+            weights.append(weight)
+            vertices.append(np.flatnonzero(vertex))
+            advance(weight)
+    return weights, vertices
+
+
+def _projected(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
+    """Wolfe's nearest point, which needs no facets and forgives a target just outside."""
+    with progress("decomposing", "steps") as advance:
+        for mixture in approach(target, partial(best_vertex, reduction)):
+            weights, vertices = mixture.weights, mixture.vertices
+            advance()
+    kept = np.flatnonzero(weights > _ROUND_OFF)
+    return weights[kept], [vertices[k] for k in kept]
+
+
+def _components(tails: Ints, heads: Ints, size: int) -> Ints:
+    links: Mask = np.ones(len(tails), dtype=bool)
+    graph = sp.coo_array((links, (tails, heads)), shape=(size, size))
+    return connected_components(graph, directed=False)[1]
+
+
+def _require_matroids(model: StableModel, name: str) -> None:
+    require_stable(model)
+    if not has_matroids(model):
+        raise ModelError(f"{name} needs matroids, and an unchecked table of this model is not one")

@@ -1,0 +1,96 @@
+"""The heaviest configuration as an integer program, for nodes with values of their own."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import LinearConstraint, milp
+
+from betheopt.arrays import Floats, Mask
+from betheopt.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.progress import progress
+from betheopt.stable.nodes.table import Tables
+from betheopt.stable.polytope.separation import rank_cuts
+from betheopt.stable.presolve import Reduction
+
+BASES_LIMIT = 200_000
+SECONDS_LIMIT = 600
+
+
+class IntegerProgram:
+    """Binary variables for the free edges, then a belief for each base of the listed tables.
+
+    Other nodes start with their totals alone, and gain the rank inequalities that solutions break.
+    """
+
+    def __init__(self, reduction: Reduction, valued: list[Tables], matroids: bool) -> None:
+        self.sides, self.size, self.valued = (
+            (reduction.left, reduction.right),
+            len(reduction.free),
+            valued,
+        )
+        batches = [batch for side in self.sides for batch in side.batches if len(batch.edges)]
+        others = [batch.tabulate() for batch in batches if not matroids and batch not in valued]
+        self.tables = valued + others
+        self.beliefs = sum(len(table.log_f) for table in self.tables)
+        if self.beliefs > BASES_LIMIT:
+            raise TooLargeError(
+                f"the nodes with values of their own have {self.beliefs:,} bases, and the limit is "
+                f"{BASES_LIMIT:,}; bo.polytope.max_weight_base maximises the edge weights alone"
+            )
+        self.constraints = [self._agreement()] + [
+            self._on_edges(side.incidence(), side.ranks * ~side.optional, side.ranks)
+            for side in self.sides
+        ]
+
+    def objective(self, scores: Floats) -> Floats:
+        """The edges' scores, then each base's log-value relative to the best at its node."""
+        parts = [scores]
+        for table in self.tables:
+            best = np.maximum.reduceat(table.log_f, table.first_rows[:-1])
+            parts.append((table.log_f - best[table.row_owner]) * (table in self.valued))
+        return np.concatenate(parts)
+
+    def maximise(self, objective: Floats) -> Mask:
+        """The variables that are 1 in the best solution."""
+        # HiGHS's tolerances are absolute.
+        costs = -1e6 * (objective / (np.abs(objective).max() or 1.0))
+        with progress("integer programs", "rounds") as advance:
+            while True:
+                solution = milp(
+                    costs,
+                    integrality=np.arange(len(costs)) < self.size,
+                    bounds=(0, 1),
+                    constraints=self.constraints,
+                    options={"mip_rel_gap": 0, "time_limit": SECONDS_LIMIT},
+                )
+                if solution.status == 2:
+                    raise ModelError("No configuration is valid, though some beliefs agree.")
+                if not solution.success:
+                    raise ConvergenceError(f"the integer program is unsolved: {solution.message}")
+                chosen = solution.x > 0.5
+                if not self._cut_off(chosen[: self.size]):
+                    return chosen
+                advance()
+
+    def _cut_off(self, chosen: Mask) -> bool:
+        """Add the rank inequalities that a solution breaks. False if it is valid."""
+        invalid = [side for side in self.sides if (side.log_values(chosen) == -np.inf).any()]
+        cuts = [cut for side in invalid for cut in rank_cuts(side, chosen.astype(float), 0.5)]
+        if invalid and not cuts:
+            raise ConvergenceError("the integer program returned an invalid configuration")
+        for _, edges, (coefficients, bound) in cuts:
+            row = sp.csr_array((coefficients, edges, [0, len(edges)]), shape=(1, self.size))
+            self.constraints.append(self._on_edges(row, -np.inf, bound))
+        return bool(cuts)
+
+    def _on_edges(self, rows: sp.csr_array, lower: Any, upper: Any) -> LinearConstraint:
+        padding = sp.csr_array((rows.shape[0], self.beliefs))
+        return LinearConstraint(sp.hstack([rows, padding]), lower, upper)
+
+    def _agreement(self) -> LinearConstraint:
+        """Each table's beliefs have the edges as their marginals. The totals normalise them."""
+        edges = np.concatenate([table.edges for table in self.tables])
+        marginals = sp.block_diag([table.bases.T for table in self.tables])
+        picked = sp.eye_array(self.size, format="csr")[edges]
+        return LinearConstraint(sp.hstack([-picked, marginals]), 0, 0)

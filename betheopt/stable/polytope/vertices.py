@@ -1,0 +1,132 @@
+"""The vertices of L_E, which are the valid configurations: any one, or the heaviest."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Floats, Mask
+from betheopt.errors import TooLargeError
+from betheopt.result import MapState
+from betheopt.stable.answer import reduction_of
+from betheopt.stable.intersection import heaviest_base
+from betheopt.stable.model import StableModel
+from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.nodes.spanning_tree import SpanningTree
+from betheopt.stable.nodes.table import Tables
+from betheopt.stable.polytope.assignment import heaviest_matching, is_assignment
+from betheopt.stable.polytope.integer import IntegerProgram
+from betheopt.stable.polytope.separation import flat_point, require_stable
+from betheopt.stable.presolve import Reduction
+from betheopt.stable.side import Side
+
+
+def common_base(model: StableModel) -> Any:
+    """A valid configuration, laid out as marginals are.
+
+    Raises:
+        ModelError: If there is none. It carries the model's witness.
+    """
+    require_stable(model)
+    reduction = reduction_of(model)
+    if has_matroids(model):
+        return laid_out(model, reduction.base)
+    return max_weight_base(model, np.zeros(model.layout.size))
+
+
+def max_weight_base(model: StableModel, scores: Any = None) -> Any:
+    """The valid configuration x that maximises Σ_e scores[e] x[e], laid out as marginals are.
+
+    The nodes' own values play no part. `scores` may have any sign, and are the model's
+    log-weights by default.
+    """
+    require_stable(model)
+    reduction = reduction_of(model)
+    flat = model.log_weights if scores is None else flat_point(model, scores, "scores")
+    chosen = _heaviest(model, reduction.restrict(flat), [])
+    return laid_out(model, reduction.extend(chosen))
+
+
+def map_state(model: StableModel) -> MapState:
+    """The configuration that maximises ∏_nodes f(x) ∏_e weights[e]^x[e].
+
+    Matroid intersection finds it where each node values all its bases alike. Other nodes make the
+    problem NP-hard, and enter an integer program with their bases listed.
+    """
+    reduction = reduction_of(model)
+    scores, valued = reduction.restrict(model.log_weights), []
+    for original, side in (model.left, reduction.left), (model.right, reduction.right):
+        # An at-most-one node loses its `empty` weight by taking an edge.
+        scores = scores - np.where(side.optional, side.log_empty, 0.0)[side.owner]
+        valued += _valued_tables(side, reduction.restrict(_unvalued_edges(original)))
+    chosen = reduction.extend(_heaviest(model, scores, valued)) > 0
+    log_values = model.left.log_values(chosen).sum() + model.right.log_values(chosen).sum()
+    log_weight = float(log_values + model.log_weights[chosen].sum())
+    return MapState(configuration=laid_out(model, chosen), log_weight=log_weight)
+
+
+def has_matroids(model: StableModel) -> bool:
+    """Only an unchecked table can fail to be a matroid."""
+    return all(batch.is_matroid for side in (model.left, model.right) for batch in side.batches)
+
+
+def laid_out(model: StableModel, chosen: Mask) -> Any:
+    """A configuration as zeros and ones, in the shape and kind of the model's marginals."""
+    return model.layout.wrap(chosen.astype(np.int64))
+
+
+def best_vertex(reduction: Reduction, scores: Floats) -> Mask:
+    """The free edges of the common base of greatest total score."""
+    left, right = reduction.left, reduction.right
+    if is_assignment(left, right):
+        return heaviest_matching(left, right, scores)
+    return _at_full_precision(partial(heaviest_base, left, right), scores)
+
+
+def _heaviest(model: StableModel, scores: Floats, valued: list[Tables]) -> Mask:
+    """The free edges that maximise their scores plus the log-values of some tables."""
+    reduction = reduction_of(model)
+    if not len(scores):
+        return np.zeros(0, dtype=bool)
+    if not valued and has_matroids(model):
+        return best_vertex(reduction, scores)
+    program = IntegerProgram(reduction, valued, has_matroids(model))
+    return _at_full_precision(program.maximise, program.objective(scores))[: len(scores)]
+
+
+def _at_full_precision(maximise: Callable[[Floats], Mask], scores: Floats) -> Mask:
+    """Raise hopeless scores, such as -1e30 for "never", which would round the others away."""
+    while True:
+        chosen = maximise(scores)
+        # Anything that takes a score below this is worse than `chosen`.
+        floor = 2 * (scores[chosen].sum() - np.maximum(scores, 0).sum())
+        floor -= np.abs(scores[scores != 0]).min(initial=np.inf)
+        if scores.min() >= 100 * floor:
+            return chosen
+        scores = np.maximum(scores, floor)
+
+
+def _unvalued_edges(side: Side) -> Mask:
+    """The edges at nodes whose family gives every base the value 1."""
+    unvalued = np.zeros(side.size, dtype=bool)
+    for batch in side.batches:
+        unvalued[batch.edges] = isinstance(batch, Cardinalities | SpanningTree)
+    return unvalued
+
+
+def _valued_tables(side: Side, unvalued: Mask) -> list[Tables]:
+    """The batches in which some node prefers one base to another."""
+    tables = [_tabulated(batch) for batch in side.batches if not unvalued[batch.edges].all()]
+    return [t for t in tables if np.abs(t.log_f - t.log_f[t.first_rows[t.row_owner]]).max() > 1e-12]
+
+
+def _tabulated(batch: Node) -> Tables:
+    try:
+        return batch.tabulate()
+    except TooLargeError as error:
+        raise TooLargeError(
+            f"map_state is NP-hard for nodes with values of their own, and {error}; "
+            "bo.polytope.max_weight_base maximises the edge weights alone"
+        ) from error
