@@ -6,6 +6,7 @@ import numpy as np
 
 from betheopt.errors import ModelError
 from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.elimination import maximise_out
 from betheopt.graphs.discrete.mean_field import local_maximum, mean_field, point_mass
 from betheopt.graphs.discrete.mini_buckets import mini_bucket_bound
 from betheopt.graphs.discrete.model import FactorGraph
@@ -17,7 +18,8 @@ from betheopt.result import Bounds
 from betheopt.settings import Settings
 
 _SWEEPS = 3_000
-_MAX_MINI_BUCKET_VARIABLES = 20_000  # when the tree-reweighted bound can stand in
+_MAX_BUCKETS = 20_000  # variables, for elimination that is optional
+_MAX_MAP_WORK = 2**24
 REWEIGHTED = "the dual of the tree-reweighted free energy (Wainwright, Jaakkola and Willsky 2005)"
 MINI_BUCKETS = "weighted mini-buckets, by Hölder's inequality (Liu and Ihler 2011)"
 
@@ -56,6 +58,11 @@ def lower_bound(core: Core) -> Bound:
     products = [np.exp(logs) for logs in starts]
     if (states := core.round(runs.point.log_beliefs)) is not None:
         products += [point_mass(core, states), point_mass(core, local_maximum(core, states))]
+    if len(core.free) <= _MAX_BUCKETS and core.order.work <= _MAX_MAP_WORK:
+        heaviest = maximise_out(core, core.order.variables)
+        if core.model.log_weight(heaviest) == -math.inf:
+            raise Infeasible("Elimination finds no configuration of positive weight.")
+        products.append(point_mass(core, heaviest))
     if not products:
         return -math.inf, "the search found no configuration of positive weight"
     best = max(mean_field(core, beliefs) for beliefs in products)
@@ -68,6 +75,6 @@ def upper_bound(core: Core, method: str | None = None, max_table: int | None = N
     found = []
     if method != "mini-buckets" and core.pairwise:
         found.append((reweighted_bound(core), REWEIGHTED))
-    if not found or (method is None and len(core.free) <= _MAX_MINI_BUCKET_VARIABLES):
+    if not found or (method is None and len(core.free) <= _MAX_BUCKETS):
         found.append((mini_bucket_bound(core, max_table), MINI_BUCKETS))
     return min(found)

@@ -8,6 +8,7 @@ import numpy as np
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.graphs.discrete.flat import Flat, Group, ranges
 from betheopt.graphs.discrete.model import FactorGraph
+from betheopt.graphs.discrete.ordering import Order, search
 from betheopt.graphs.discrete.supermodularity import Attractiveness, classify
 from betheopt.graphs.discrete.support import Infeasible, live_states, valid_configuration
 from betheopt.kernels import kernel
@@ -90,6 +91,11 @@ class Core:
         return _orient(self.flat, self.cycles > 0)
 
     @cached_property
+    def order(self) -> Order:
+        """The best elimination order found."""
+        return search(self.flat)
+
+    @cached_property
     def message_state(self) -> Ints:
         """The state that each entry of a message is about."""
         variables = self.flat.leg_variable
@@ -157,8 +163,8 @@ def _detached(group: Group, free: Mask, states: Ints) -> Iterator[Group]:
     for index, kept in enumerate(patterns):
         rows = np.flatnonzero(pattern_of == index)
         scopes = group.scopes[rows]
-        if kept.all() and len(group.log_tables) == 1:
-            yield Group(scopes, group.log_tables)
+        if kept.all():
+            yield group.take(rows)
             continue
         fixed_first = group.each_table.transpose(0, *(1 + np.argsort(kept, kind="stable")))
         yield Group(scopes[:, kept], fixed_first[rows, *states[scopes[:, ~kept]].T])

@@ -18,7 +18,6 @@ from betheopt.result import Exact
 MAX_KEPT = 2**29  # the work allowed when a second pass needs every table of the first
 _MAX_COUNTING_WORK = 2**22  # in Python integers
 _LOG_LARGEST_ROUNDED = 25.0  # Below this, exp(log Z) rounds to the count.
-_METHOD = "variable elimination"
 
 
 def exact(model: FactorGraph, marginals: bool = False) -> Exact:
@@ -27,32 +26,28 @@ def exact(model: FactorGraph, marginals: bool = False) -> Exact:
         core = Core(model)
     except Infeasible:
         return Exact(log_z=-math.inf, count=0 if model.whole else None, method="arc consistency")
-    if core.cycles.any():
-        order = checked_order(core, MAX_KEPT if marginals else ordering.MAX_WORK)
-        log_z, beliefs = sum_out(core, order.variables, marginals)
-    else:
-        log_z, beliefs = _on_forest(core)
+    log_z, beliefs = log_z_and_marginals(core, marginals)
     count = None
-    if model.whole and log_z < _LOG_LARGEST_ROUNDED:
-        count = round(math.exp(log_z))
-    elif model.whole and core.flat.table_size.sum() <= _MAX_COUNTING_WORK // 16:
-        count = _count(core, order if core.cycles.any() else ordering.search(core))
+    if model.whole:
+        count = round(math.exp(log_z)) if log_z < _LOG_LARGEST_ROUNDED else _count(core)
     found = model.by_variable(beliefs) if marginals and beliefs is not None else None
-    return Exact(log_z=log_z, count=count, marginals=found, method=_METHOD)
+    return Exact(log_z=log_z, count=count, marginals=found, method="variable elimination")
 
 
-def checked_order(core: Core, most_work: int) -> ordering.Order:
-    order = ordering.search(core)
-    if order.work > most_work:
+def log_z_and_marginals(core: Core, marginals: bool) -> tuple[float, Floats | None]:
+    """log Z and, if asked for and Z > 0, the marginal of every state."""
+    if not core.cycles.any():
+        return _on_forest(core)
+    most_work = MAX_KEPT if marginals else ordering.MAX_WORK
+    if core.order.work > most_work:
         raise TooLargeError(
             f"elimination needs a table of over {ordering.MAX_TABLE:,} entries, or over "
             f"{most_work:,} in all, in every order tried; use bo.bounds or bo.solve"
         )
-    return order
+    return _sum_out(core, core.order.variables, marginals)
 
 
-def sum_out(core: Core, order: list[int], marginals: bool) -> tuple[float, Floats | None]:
-    """log Z and, if asked for and Z > 0, the marginal of every state."""
+def _sum_out(core: Core, order: list[int], marginals: bool) -> tuple[float, Floats | None]:
     kept = []
 
     def rule(bucket: list[Term]) -> list[Term]:
@@ -106,9 +101,10 @@ def _on_forest(core: Core) -> tuple[float, Floats]:
     return upper_bound(core, flat, flat.parent, logs[core.message_state] - messages), np.exp(logs)
 
 
-def _count(core: Core, order: ordering.Order) -> int | None:
-    if order.work > _MAX_COUNTING_WORK:
+def _count(core: Core) -> int | None:
+    if core.flat.table_size.sum() > _MAX_COUNTING_WORK or core.order.work > _MAX_COUNTING_WORK:
         return None
+    order = core.order
 
     def rule(bucket: list[Term]) -> list[Term]:
         scope, table = combined(bucket, np.multiply)

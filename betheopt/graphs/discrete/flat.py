@@ -24,6 +24,10 @@ class Group(NamedTuple):
         """A view with one log-table for each factor."""
         return np.broadcast_to(self.log_tables, (len(self.scopes), *self.log_tables.shape[1:]))
 
+    def take(self, rows: Ints) -> "Group":
+        shared = len(self.log_tables) == 1
+        return Group(self.scopes[rows], self.log_tables if shared else self.log_tables[rows])
+
     def log_weight(self, states: Ints) -> float:
         return float(self.each_table[np.arange(len(self.scopes)), *states[self.scopes].T].sum())
 

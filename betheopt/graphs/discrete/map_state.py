@@ -6,7 +6,6 @@ import numpy as np
 
 from betheopt.arrays import Ints
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
-from betheopt.graphs.discrete import ordering
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.elimination import maximise_out
 from betheopt.graphs.discrete.model import FactorGraph
@@ -34,7 +33,7 @@ def map_state(model: FactorGraph) -> MapState:
 
 
 def _without_cut(core: Core) -> Ints:
-    order = ordering.search(core)
+    order = core.order
     if order.work <= _MAX_WORK:
         return maximise_out(core, order.variables)
     flips = core.attractiveness.flips

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from betheopt.graphs.discrete import ordering
 from betheopt.graphs.discrete.buckets import Term, combined, eliminate, log_sum_first, terms
 from betheopt.graphs.discrete.core import Core
 
@@ -17,7 +16,7 @@ _WORK = 2**24  # entries, shared among the variables
 
 def mini_bucket_bound(core: Core, max_table: int | None = None) -> float:
     """The bound with tables of at most `max_table` entries, or of the model's own size."""
-    order = ordering.search(core, patience=4)
+    order = core.order
     limit = max_table or (_WORK if order.work <= _WORK else max(_WORK // len(order.variables), 64))
 
     def rule(bucket: list[Term]) -> list[Term]:

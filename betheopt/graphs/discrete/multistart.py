@@ -42,7 +42,7 @@ class Multistart:
         self.settled = np.zeros(core.parts, dtype=bool)
         self._clock = time.perf_counter()
         everywhere = np.ones(core.parts, dtype=bool)
-        if not isinstance(settings.warm_start, bool | np.bool_):
+        if not isinstance(settings.warm_start, bool):
             self._offer(self._run(_given_messages(core, settings.warm_start), everywhere))
         elif core.convex:
             self._offer(self._run(np.zeros(len(core.message_state)), everywhere))

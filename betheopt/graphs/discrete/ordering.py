@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.arrays import Ints
-from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.flat import Flat
 
 MAX_TABLE = 2**26
 MAX_WORK = 2**33
@@ -28,39 +28,33 @@ class Order(NamedTuple):
     work: float
 
 
-def search(core: Core, patience: int = _TRIES) -> Order:
+def search(flat: Flat) -> Order:
     """The best of a sweep and some greedy min-fill orders with random ties.
 
     The search stops when it has cost about as much as the elimination will. If nothing fits the
     limits, the sweep comes back, with infinite work.
     """
-    matrix = _neighbours(core)
-    sweep = (
-        sp.csgraph.reverse_cuthill_mckee(matrix, True) if matrix.nnz else np.arange(len(core.free))
+    sizes, legs = np.diff(flat.state_start), flat.leg_variable
+    scopes = sp.csr_array(
+        (np.ones(len(legs)), legs, flat.leg_start), (len(flat.schedule), len(sizes))
     )
+    matrix = sp.csr_array(scopes.T @ scopes)
+    sweep = sp.csgraph.reverse_cuthill_mckee(matrix, True) if len(legs) else np.arange(len(sizes))
     if len(sweep) > 2 * _SAMPLE:
         ball = sweep[-_SAMPLE:]
-        sample = _best(matrix[ball][:, ball], core.cardinalities[ball], range(_SAMPLE), 1)
-        if sample.work == math.inf:
+        if _best(matrix[ball][:, ball], sizes[ball], range(_SAMPLE)).work == math.inf:
             return Order(sweep.tolist(), math.inf)
-    return _best(matrix, core.cardinalities, sweep.tolist(), patience)
+    return _best(matrix, sizes, sweep.tolist())
 
 
-def _neighbours(core: Core) -> sp.csr_array:
-    flat = core.flat
-    shape = len(flat.schedule), len(core.free)
-    legs = sp.csr_array((np.ones(len(flat.leg_variable)), flat.leg_variable, flat.leg_start), shape)
-    return sp.csr_array(legs.T @ legs)
-
-
-def _best(matrix: sp.csr_array, sizes: Ints, sweep: Sequence[int], patience: int) -> Order:
+def _best(matrix: sp.csr_array, sizes: Ints, sweep: Sequence[int]) -> Order:
     rows, starts, cardinalities = matrix.indices.tolist(), matrix.indptr.tolist(), sizes.tolist()
 
     def graph() -> Graph:
         return [set(rows[starts[v] : starts[v + 1]]) - {v} for v in range(len(sizes))]
 
     best = _follow(graph(), cardinalities, sweep)
-    for seed in range(patience):
+    for seed in range(_TRIES):
         if best.work < (seed + 1) * len(sizes) * _ENTRIES_PER_STEP:
             break
         order = _min_fill(graph(), cardinalities, random.Random(seed))

@@ -51,12 +51,14 @@ class Outcome(NamedTuple):
     status: Status
 
 
-def solve(model: FactorGraph, settings: Settings) -> GraphResult:
+def check_settings(settings: Settings) -> None:
     if settings.method != "primal":
-        raise ModelError(
-            "method='dual' is for real-stable models; a factor graph has only 'primal'"
-        )
+        raise ModelError("method='dual' is for real-stable models; graphs have only 'primal'")
     solver_name(settings)
+
+
+def solve(model: FactorGraph, settings: Settings) -> GraphResult:
+    check_settings(settings)
     try:
         core = Core(model)
         if (entries := core.flat.table_size.sum()) > MAX_ENTRIES:
@@ -95,7 +97,7 @@ class _Ascent:
         if not core.free.any():
             return Outcome(evaluate(core, core.normalised(core.flat.unary), np.empty(0)), "optimal")
         self.program = Program(core, core.flat, core.parent)
-        if settings.warm_start is False or settings.warm_start is np.False_:
+        if settings.warm_start is False:
             return self._best_of([self._climb(guess) for guess in self._cold_guesses()])
         runs = Multistart(core, settings, _WARM_SWEEPS)
         return self._climb(runs.point.log_beliefs, runs.point if runs.settled.all() else None)

@@ -1,0 +1,92 @@
+"""The degree-M Bethe partition function: Z_{B,M}^M is the mean of Z over all M-covers."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from betheopt.arrays import Ints
+from betheopt.covers.lifting import checked_degree, cover, links, random_wiring, wirings
+from betheopt.errors import ModelError, TooLargeError
+from betheopt.progress import progress
+from betheopt.report import Summary, format_exp
+from betheopt.verbs import exact
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class CoverAverage(Summary):
+    """`log_z` is log Z_{B,M}, and `stderr` its standard error: 0 unless covers were sampled."""
+
+    log_z: float
+    stderr: float
+    degree: int
+    method: str
+
+    def lines(self) -> Iterator[str]:
+        error = f" ± {self.stderr:.1e}" if self.stderr else ""
+        yield f"Bethe partition function of degree {self.degree} ({self.method})"
+        yield f"  log Z_B,M = {self.log_z:.11g}{error}, Z_B,M = {format_exp(self.log_z)}"
+
+
+def degree_m_bethe(model: Any, degree: int, samples: int = 600, rng: Any = None) -> CoverAverage:
+    """Z_{B,M}, which is Z at M = 1 and tends to Z_B (Vontobel 2013).
+
+    It is exact for a factor graph with few enough types, and for any model with at most `samples`
+    covers up to relabelling. Otherwise `samples` random covers estimate it. Each cover must be
+    within reach of `bo.exact`.
+    """
+    degree, closing = checked_degree(degree), _closing_links(links(model))
+    if not (isinstance(samples, int | np.integer) and samples > 1):
+        raise ModelError(f"samples must be an integer of at least 2, not {samples!r}")
+    if model.kind == "discrete":
+        from betheopt.covers.method_of_types import type_model
+
+        with suppress(TooLargeError):
+            log_z = exact(type_model(model, degree)).log_z / degree
+            return CoverAverage(log_z=log_z, stderr=0.0, degree=degree, method="sum over types")
+
+    # Relabelling the copies makes a spanning forest's permutations trivial, and keeps Z.
+    listed = len(closing) * math.lgamma(degree + 1) <= math.log(samples) + 1e-9
+    generator = np.random.default_rng(rng)
+    draws = (random_wiring(len(closing), degree, generator) for _ in range(samples))
+    wiring = np.tile(np.arange(degree), (len(links(model)), 1))
+    logs = []
+    with progress("covers", "covers", None if listed else samples) as advance:
+        for wiring[closing] in wirings(len(closing), degree) if listed else draws:
+            logs.append(_log_z(model, wiring))
+            advance()
+    method = (
+        f"all {len(logs):,} covers up to relabelling" if listed else f"{samples:,} random covers"
+    )
+    peak = max(logs)
+    if not math.isfinite(peak):
+        stderr = 0.0 if listed or peak > 0 else math.inf
+        return CoverAverage(log_z=peak, stderr=stderr, degree=degree, method=method)
+    weights = np.exp(np.array(logs) - peak)
+    stderr = 0.0 if listed else float(weights.std(ddof=1) / weights.mean()) / math.sqrt(samples)
+    log_z = (peak + math.log(weights.mean())) / degree
+    return CoverAverage(log_z=log_z, stderr=stderr / degree, degree=degree, method=method)
+
+
+def _closing_links(ends: Ints) -> list[int]:
+    """The links outside a spanning forest."""
+    parts, closing = nx.utils.UnionFind(), []
+    for link, (first, second) in enumerate(ends.tolist()):
+        if parts[first] == parts[second]:
+            closing.append(link)
+        parts.union(first, second)
+    return closing
+
+
+def _log_z(model: Any, wiring: Ints) -> float:
+    try:
+        lifted = cover(model, wiring)
+    except ModelError:
+        if model.kind != "Gaussian":
+            raise
+        return math.inf  # The cover's precision is not positive definite.
+    return exact(lifted).log_z

@@ -1,0 +1,125 @@
+"""M-covers: M copies of a model, rewired by one permutation of the copies on each link.
+
+A link is an edge of a real-stable or Gaussian model. In a factor graph it joins a factor's first
+variable to one of its others. Copy m of variable or edge i is number i + m·n in the cover.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Ints, as_integers, refuse
+from betheopt.errors import ModelError, TooLargeError
+
+
+def links(model: Any) -> Ints:
+    """The two ends of each link: variables, or a left node and then a right node, numbered on."""
+    kind = getattr(type(model), "kind", None)
+    if kind == "real-stable":
+        return np.column_stack([model.left.owner, len(model.left.ranks) + model.right.owner])
+    if kind == "Gaussian":
+        return model.edges[0]
+    if kind not in ("discrete", "continuous"):
+        raise ModelError(f"covers are of models, not of a {type(model).__name__}")
+    pairs = [np.empty((0, 2), dtype=np.int64)]
+    for scopes in (group.scopes for group in model.groups):
+        ends = np.broadcast_arrays(scopes[:, :1], scopes[:, 1:])
+        pairs.append(np.stack(ends, axis=2).reshape(-1, 2))
+    return np.concatenate(pairs)
+
+
+def count(model: Any, degree: int) -> int:
+    """The number of labelled covers of this degree."""
+    return math.factorial(checked_degree(degree)) ** len(links(model))
+
+
+def cover(model: Any, permutations: Any) -> Any:
+    """The model of the same kind in which link k joins copy m to copy `permutations[k][m]`.
+
+    Raises:
+        ModelError: If a Gaussian model's cover is not positive definite.
+    """
+    wiring, needed = as_integers(permutations, "permutations"), len(links(model))
+    if wiring.ndim != 2 or len(wiring) != needed or not wiring.shape[1]:
+        raise ModelError(f"permutations must have {needed} rows, one for each link")
+    unsorted = (np.sort(wiring) != np.arange(wiring.shape[1])).any(axis=1)
+    refuse(unsorted, "permutations", f"is not a permutation of 0 to {wiring.shape[1] - 1}")
+    if model.kind == "real-stable":
+        return _stable_cover(model, wiring)
+    if model.kind == "Gaussian":
+        return type(model)(model.lifted(wiring), np.tile(model.shift, wiring.shape[1]))
+    return _graph_cover(model, wiring)
+
+
+def random_cover(model: Any, degree: int, rng: Any = None) -> Any:
+    """A cover drawn uniformly."""
+    return cover(model, random_wiring(len(links(model)), degree, np.random.default_rng(rng)))
+
+
+def all_covers(model: Any, degree: int) -> Iterator[Any]:
+    """Each of the `count(model, degree)` labelled covers, built when it is reached."""
+    return (cover(model, wiring) for wiring in wirings(len(links(model)), degree))
+
+
+def random_wiring(rows: int, degree: int, rng: np.random.Generator) -> Ints:
+    return rng.permuted(np.tile(np.arange(checked_degree(degree)), (rows, 1)), axis=1)
+
+
+def wirings(rows: int, degree: int) -> Iterator[Ints]:
+    """Every choice of `rows` permutations."""
+    if checked_degree(degree) > 9 and rows:
+        raise TooLargeError(
+            "there are too many covers of a degree over 9 to list; use random_cover"
+        )
+    choices = itertools.product(itertools.permutations(range(degree)), repeat=rows)
+    return (np.array(choice, dtype=np.int64).reshape(rows, degree) for choice in choices)
+
+
+def checked_degree(degree: Any) -> int:
+    if not (isinstance(degree, int | np.integer) and degree > 0):
+        raise ModelError(f"the degree of a cover must be a positive integer, not {degree!r}")
+    return int(degree)
+
+
+def _graph_cover(model: Any, wiring: Ints) -> Any:
+    degree = wiring.shape[1]
+    variables = len(model.cardinalities if model.kind == "discrete" else model.boxes)
+    groups, used = [], 0
+    for group in model.groups:
+        factors, others = group.scopes[:, 1:].shape
+        copies = np.tile(np.arange(degree), (*group.scopes.shape, 1))
+        copies[:, 1:] = wiring[used : used + factors * others].reshape(factors, others, degree)
+        used += factors * others
+        scopes = np.concatenate(np.moveaxis(group.scopes[:, :, None] + variables * copies, 2, 0))
+        groups.append(group.take(np.tile(np.arange(factors), degree))._replace(scopes=scopes))
+    return model.with_groups(groups, degree)
+
+
+def _stable_cover(model: Any, wiring: Ints) -> Any:
+    from betheopt.stable.layout import Layout
+    from betheopt.stable.side import Side
+
+    size, degree = wiring.shape
+    # An edge is numbered by its left end, so a right node looks its edges up by the inverses.
+    copies = np.broadcast_to(np.arange(degree), wiring.shape), np.argsort(wiring)
+    sides = [
+        Side(
+            batch.renumbered(np.arange(size) + size * own)
+            for own in copy.T
+            for batch in side.batches
+        )
+        for side, copy in zip((model.left, model.right), copies, strict=True)
+    ]
+    name = "log_weights" if model.weights is None else "weights"
+    weights = {name: np.tile(getattr(model, name), degree)}
+    lifted = model.assemble(*sides, Layout(size * degree), **weights)
+    fixed = (
+        np.flatnonzero(np.tile(model.excluded, degree)),
+        np.flatnonzero(np.tile(model.forced, degree)),
+    )
+    for value, edges in enumerate(fixed):
+        lifted = lifted.condition(dict.fromkeys(edges.tolist(), value)) if len(edges) else lifted
+    return lifted

@@ -1,0 +1,111 @@
+"""Bounds on the true log Z of a continuous model, through models that are constant on cells."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Floats, as_floats
+from betheopt.errors import ModelError
+from betheopt.graphs.continuous.cells import Tabulator, entries, midpoint, on_cells, tabulate
+from betheopt.graphs.continuous.model import ContinuousModel, Potentials, check_cells
+from betheopt.graphs.continuous.refinement import survey
+from betheopt.graphs.discrete.bounds import Bound, lower_bound, upper_bound
+from betheopt.graphs.discrete.core import Core
+from betheopt.graphs.discrete.support import Infeasible
+from betheopt.result import Bounds
+
+_CELLS = (256, 128, 64, 32, 16, 8)
+_ENTRIES = 2**20
+
+
+def bounds(
+    model: ContinuousModel,
+    cells: int | None = None,
+    suprema: Sequence[Any] | None = None,
+    window: Any = None,
+    tail: float | None = None,
+) -> Bounds:
+    """From below by cell averages and Jensen's inequality; from above only by known suprema.
+
+    Args:
+        cells: How many cells each variable gets. None chooses by the model's size.
+        suprema: For each entry of the model's factors, what bounds its log-potential on a cell:
+            a Lipschitz constant, or a function of one pair (low, high) of arrays for each
+            variable, and then of the parameters. Without these the upper bound is inf.
+        window: The finite box on which the suprema hold, if it is not the model's own.
+        tail: An upper bound on the integral outside `window`.
+    """
+    if cells is None:
+        cells = next((size for size in _CELLS if entries(model, size) <= _ENTRIES), _CELLS[-1])
+    check_cells(cells)
+    if suprema is None:
+        high, high_theorem = math.inf, "none, since samples cannot bound a function; see suprema="
+    else:
+        high, high_theorem = _upper(model, cells, suprema, window, tail)
+    edges = survey(model).windows.at(np.linspace(-1, 1, cells + 1))[0]
+    try:
+        low, theorem = lower_bound(Core(on_cells(model, edges, "average")))
+    except Infeasible:
+        low, theorem = -math.inf, "every configuration meets a zero"
+    if low > high + 1e-9 * max(1, abs(low)):
+        raise ModelError(
+            f"the suprema or the tail are wrong: they give {high:g}, but log Z >= {low:g}"
+        )
+    low_theorem = f"Jensen's inequality on {cells} cells, up to quadrature; on those, {theorem}"
+    return Bounds(
+        lower=min(low, high), upper=high, lower_theorem=low_theorem, upper_theorem=high_theorem
+    )
+
+
+def _upper(
+    model: ContinuousModel, cells: int, suprema: Sequence[Any], window: Any, tail: float | None
+) -> Bound:
+    if not isinstance(suprema, Sequence) or len(suprema) != len(model.groups):
+        raise ModelError(f"suprema must list one bound for each of the {len(model.groups)} factors")
+    box = model.boxes if window is None else as_floats(window, "window")
+    if box.shape not in ((2,), model.boxes.shape):
+        raise ModelError("window must be one pair (low, high), or one for each variable")
+    box = np.clip(box, model.boxes[:, :1], model.boxes[:, 1:])
+    if not (np.isfinite(box).all() and (box[:, 0] < box[:, 1]).all()):
+        raise ModelError("an upper bound needs a finite window=, and a bound tail= on the rest")
+    if tail is None and (box == model.boxes).all():
+        tail = 0.0
+    if not (isinstance(tail, Real) and tail >= 0):
+        raise ModelError("tail= must bound the integral outside the window")
+    edges = np.linspace(*box.T, cells + 1, axis=1)
+    try:
+        inside, theorem = upper_bound(
+            Core(tabulate(model, edges, np.diff(edges), map(_supremum, suprema)))
+        )
+    except Infeasible as reason:
+        inside, theorem = -math.inf, str(reason)
+    total = np.logaddexp(inside, math.log(tail) if tail else -math.inf)
+    return float(
+        total
+    ), f"the given suprema on {cells} cells and the given tail; on those, {theorem}"
+
+
+def _supremum(known: Any) -> Tabulator:
+    def by_function(group: Potentials, edges: list[Floats]) -> Floats:
+        others = set(range(1, group.arity + 1))
+        axes = [np.expand_dims(ends, tuple(others - {i + 1})) for i, ends in enumerate(edges)]
+        sides = [np.delete(axis, end, i + 1) for i, axis in enumerate(axes) for end in (-1, 0)]
+
+        def paired(*arrays: Floats) -> Floats:
+            ends = arrays[: len(sides)]
+            return known(*zip(ends[::2], ends[1::2], strict=True), *arrays[len(sides) :])
+
+        return group._replace(function=paired).log_values(sides)
+
+    def by_slope(group: Potentials, edges: list[Floats]) -> Floats:
+        diagonals = np.sqrt(sum(np.diff(ends).max(axis=1) ** 2 for ends in edges))
+        return midpoint(group, edges) + known * diagonals.reshape(-1, *[1] * group.arity) / 2
+
+    if callable(known):
+        return by_function
+    if isinstance(known, Real) and 0 <= known < math.inf:
+        return by_slope
+    raise ModelError(f"a supremum must be a function or a Lipschitz constant, not {known!r}")

@@ -1,0 +1,47 @@
+"""Marginal densities on a grid."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Floats
+from betheopt.graphs.continuous.refinement import Level
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class OnGrid:
+    """The fields that continuous results add. Each array has a row for each variable.
+
+    Attributes:
+        grid: The quadrature nodes, which are not evenly spaced.
+        widths: Their weights, so that `marginals`, the mass at each node, is densities · widths.
+        discretisation_error: The estimated error of the logarithm, which is not a bound.
+    """
+
+    grid: Floats
+    widths: Floats
+    densities: Floats
+    means: Floats
+    standard_deviations: Floats
+    discretisation_error: float
+
+
+def moments(nodes: Floats, masses: Floats) -> tuple[Floats, Floats]:
+    """The mean and variance of each row."""
+    means = (masses * nodes).sum(axis=1)
+    return means, (masses * (nodes - means[:, None]) ** 2).sum(axis=1)
+
+
+def grid_fields(level: Level, masses: Floats) -> dict[str, Any]:
+    nodes, widths = level.windows.rule(level.points)
+    means, variances = moments(nodes, masses)
+    return {
+        "marginals": masses,
+        "grid": nodes,
+        "widths": widths,
+        "densities": masses / widths,
+        "means": means,
+        "standard_deviations": np.sqrt(variances),
+        "discretisation_error": level.error,
+    }

@@ -1,0 +1,124 @@
+"""The Bethe objective of a continuous pairwise model, maximised over Gaussian beliefs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from betheopt.arrays import Floats
+from betheopt.errors import ConvergenceError, ModelError
+from betheopt.graphs.continuous.densities import moments
+from betheopt.graphs.continuous.model import ContinuousModel
+from betheopt.graphs.continuous.refinement import survey
+from betheopt.report import Summary
+
+_STANDARD_POINTS = {1: 801, 2: 41}  # evenly spaced, which suits kinks better than Gauss-Hermite
+_REACH = 8.0  # standard deviations
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class GaussianFit(Summary):
+    """An approximation of log Z with a Gaussian for each variable: the best of three starts."""
+
+    log_z: float
+    means: Floats
+    standard_deviations: Floats
+    method: str
+
+    def lines(self) -> Iterator[str]:
+        yield f"{self.method} (a stationary point)"
+        yield f"  log Z ≈ {self.log_z:.9g}"
+
+
+def gaussian_starts(model: ContinuousModel) -> Iterator[tuple[Floats, Floats]]:
+    """Means and deviations: those of the Bethe beliefs, then their top and their bottom."""
+    if not isinstance(model, ContinuousModel):
+        raise ModelError(
+            f"Gaussian beliefs are for a ContinuousModel, not a {type(model).__name__}"
+        )
+    level = survey(model)
+    means, variances = moments(level.windows.rule(level.points)[0], np.exp(level.answer.log_masses))
+    deviations = np.sqrt(variances)
+    yield means, deviations
+    for side in (1, -1):
+        yield np.clip(means + side * deviations, *model.boxes.T), deviations / 4
+
+
+def gaussian_bethe(model: ContinuousModel) -> GaussianFit:
+    """max Σ_a E[log f_a] + Σ_i ½ log(2πe s_i²) + Σ_ij ½ log(1 - ρ_ij²), which is at most log Z_B.
+
+    The model must be pairwise, and positive on all of ℝⁿ, as a Gaussian is.
+    """
+    from scipy.optimize import minimize
+
+    starts = list(gaussian_starts(model))
+    if np.isfinite(model.boxes).any() or any(group.arity > 2 for group in model.groups):
+        raise ModelError("Gaussian beliefs need a pairwise model whose boxes are all (-inf, inf)")
+    variables = len(model.boxes)
+    pairs = sum(len(group.scopes) for group in model.groups if group.arity == 2)
+    centre, unit = starts[0]
+
+    def loss(packed: Floats) -> tuple[float, Floats]:
+        shifts, logs, angles = np.split(packed, [variables, 2 * variables])
+        value, *slopes = _objective(model, centre + unit * shifts, unit * np.exp(logs), angles)
+        return -value, -np.concatenate([unit * slopes[0], *slopes[1:]])
+
+    runs = [
+        minimize(
+            loss,
+            np.concatenate([(means - centre) / unit, np.log(deviations / unit), np.zeros(pairs)]),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-1e3, 1e3)] * variables + [(-15, 3)] * variables + [(-15, 15)] * pairs,
+            options={"ftol": 1e-14, "gtol": 1e-7},
+        )
+        for means, deviations in starts
+    ]
+    best = min(runs, key=lambda run: run.fun)
+    fit = GaussianFit(
+        log_z=-float(best.fun),
+        means=centre + unit * best.x[:variables],
+        standard_deviations=unit * np.exp(best.x[variables : 2 * variables]),
+        method="Bethe approximation with Gaussian beliefs",
+    )
+    if np.abs(best.jac).max() > 0.05:
+        raise ConvergenceError("no stationary Gaussian beliefs were found; use bo.solve", fit)
+    return fit
+
+
+def _objective(
+    model: ContinuousModel, means: Floats, deviations: Floats, angles: Floats
+) -> tuple[float, Floats, Floats, Floats]:
+    """The objective and its slopes in the means, the log-deviations and the angles atanh ρ.
+
+    The slopes are E[log f · ∇ log b], so the potentials need no derivatives.
+    """
+    value = float(
+        np.log(np.sqrt(2 * np.pi * np.e) * deviations).sum() - np.log(np.cosh(angles)).sum()
+    )
+    by_mean, by_log, by_angle = np.zeros(len(means)), np.ones(len(means)), -np.tanh(angles)
+    done = 0
+    for group in (group for group in model.groups if len(group.scopes)):
+        line = np.linspace(-_REACH, _REACH, _STANDARD_POINTS[group.arity])
+        noise = np.array(np.meshgrid(*[line] * group.arity)).reshape(group.arity, 1, -1)
+        weights = np.exp(-(noise**2).sum(axis=(0, 1)) / 2)
+        weights /= weights.sum()
+        standard = scores = noise
+        if group.arity == 2:
+            own = slice(done, done := done + len(group.scopes))
+            rho, rest = np.tanh(angles[own, None]), 1 / np.cosh(angles[own, None])
+            u, v = noise
+            standard = np.array(np.broadcast_arrays(u, rho * u + rest * v))
+            scores = np.array([u - rho / rest * v, v / rest])
+        columns = group.scopes.T
+        logs = group.log_values(means[columns, None] + deviations[columns, None] * standard)
+        if logs.min() == -np.inf:
+            raise ModelError("Gaussian beliefs need potentials that are nowhere zero")
+        expected = logs @ weights
+        value += expected.sum()
+        centred = (logs - expected[:, None]) * weights
+        np.add.at(by_mean, columns, (centred * scores).sum(axis=2) / deviations[columns])
+        np.add.at(by_log, columns, (centred * scores * standard).sum(axis=2))
+        if group.arity == 2:
+            by_angle[own] += (centred * (rest * u * v - rho * v**2)).sum(axis=1)
+    return value, by_mean, by_log, by_angle
