@@ -13,9 +13,7 @@ from betheopt.errors import ConvergenceError, ModelError
 from betheopt.result import Step
 from betheopt.settings import Settings
 
-# Beyond this many parameter entries, substituting values is cheaper than a parametrised compile.
-_DPP_LIMIT = 5_000
-_FRESH_FACTORISATION_LIMIT = 2_000  # variables; beyond, a started SCS skips the factorisation
+_FRESH_FACTORISATION_LIMIT = 10_000  # variables; beyond, a started SCS skips the factorisation
 
 
 class Run(NamedTuple):
@@ -61,6 +59,7 @@ def solve_program(
     settings: Settings,
     start: Start | None = None,
     plausible: Callable[[], bool] = lambda: True,
+    accuracy: float = 1e-8,
 ) -> Run:
     """Solve `problem`, leaving its variables' values and its constraints' dual values set.
 
@@ -72,6 +71,7 @@ def solve_program(
         settings: A solver named here is never replaced, and its `solver_opts` override ours.
         start: A near-optimal primal-dual point, which only SCS can use.
         plausible: A test of the point just found. An attempt that fails it counts for nothing.
+        accuracy: The solver's own tolerance, unless it has a start.
 
     Raises:
         ConvergenceError: If no attempt gives a point or a proof that there is none.
@@ -79,7 +79,7 @@ def solve_program(
     rough = None
     failure = ""
     iterations, compile_time, solve_time = 0, 0.0, 0.0
-    for solver, options, point in _attempts(problem, settings, start):
+    for solver, options, point in _attempts(problem, settings, start, accuracy):
         if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
             break  # SCS's best is rougher than an interior-point method's worst.
         try:
@@ -107,37 +107,41 @@ def solve_program(
 
 
 def _attempts(
-    problem: cp.Problem, settings: Settings, start: Start | None
+    problem: cp.Problem, settings: Settings, start: Start | None, accuracy: float
 ) -> Iterator[tuple[Any, dict[str, Any], Start | None]]:
     solver = solver_name(settings)
     if start is not None and solver in (None, cp.SCS):
         small = sum(variable.size for variable in problem.variables()) < _FRESH_FACTORISATION_LIMIT
-        # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance.
+        # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance. A heavy
+        # proximal term lets conjugate gradients stand in for the factorisation.
         options = {
             "eps_abs": 1e-6,
             "eps_rel": 1e-6,
             "normalize": False,
             "linear_solver": "qdldl" if small else "cpu_indirect",
+            "scale": 1.0 if small else 1e-2,
+            "rho_x": 1.0 if small else 1e4,
             "acceleration_lookback": 0,
             "max_iters": 26,
         }
         yield cp.SCS, options, start
     if solver in (None, cp.CLARABEL):
         # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
-        yield cp.CLARABEL, {"max_step_fraction": 0.9}, None
-        yield cp.CLARABEL, {"max_step_fraction": 0.7, "min_switch_step_length": 0.5}, None
+        options = dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), accuracy)
+        yield cp.CLARABEL, options | {"max_step_fraction": 0.9}, None
+        yield cp.CLARABEL, options | {"max_step_fraction": 0.7, "min_switch_step_length": 0.5}, None
     if solver in (None, cp.SCS):
-        options = {"eps_abs": 1e-8, "eps_rel": 1e-8, "linear_solver": "qdldl", "max_iters": 10_000}
-        yield cp.SCS, options, start
+        options = dict.fromkeys(("eps_abs", "eps_rel"), accuracy)
+        yield cp.SCS, options | {"linear_solver": "qdldl", "max_iters": 10_000}, start
     if solver not in (None, cp.CLARABEL, cp.SCS):
         yield solver, {}, None
 
 
 def _run(problem: cp.Problem, solver: Any, options: dict[str, Any], start: Start | None) -> Run:
     began = time.perf_counter()
-    substitute = sum(p.size for p in problem.parameters()) > _DPP_LIMIT or not problem.is_dpp()
+    # Without DPP, CVXPY still caches the compilation, and refreshes parameters faster.
     data, chain, inverse = problem.get_problem_data(
-        solver, ignore_dpp=substitute, solver_opts=dict(options)
+        solver, ignore_dpp=True, solver_opts=dict(options)
     )
     compiled = time.perf_counter()
     if solver == cp.SCS:

@@ -88,7 +88,7 @@ def settled(model: StableModel) -> StableResult | None:
         )
     if len(reduction.free):
         return None
-    point = Point.across(core_of(model), np.zeros(0))
+    point = Point.across(model.core, np.zeros(0))
     value = point.core.log_constant
     return answer(model, point, point.bracket._replace(lower=value, upper=value))
 

@@ -17,16 +17,15 @@ from scipy.special import expit, log_expit
 
 from betheopt.arrays import Floats
 from betheopt.conic.pool import Lease
-from betheopt.conic.solvers import solve_program
 from betheopt.conic.start import Start
 from betheopt.errors import TooLargeError
 from betheopt.settings import Settings
-from betheopt.stable.answer import StableResult, core_of, reduction_of
+from betheopt.stable.answer import StableResult
 from betheopt.stable.certificate import Core, Point
 from betheopt.stable.fields import balance
 from betheopt.stable.nodes.diagram import ARC_LIMIT, Diagram
 from betheopt.stable.presolve import Reduction
-from betheopt.stable.scheme import Iterate, require_solution
+from betheopt.stable.scheme import Iterate, solve_step
 
 
 class Saddle(NamedTuple):
@@ -44,7 +43,7 @@ class DualResult(StableResult):
     @property
     def saddle(self) -> Saddle:
         """The saddle point of Definition 13, with half of each weight at each side."""
-        reduction, core = reduction_of(self.model), core_of(self.model)
+        reduction, core = self.model.reduction, self.model.core
         to_left, to_right = map(reduction.restrict, self.messages)
         u = to_left + core.log_weights / 2
         logits = u + core.left.messages(u)[0]
@@ -138,8 +137,8 @@ class Dual:
             return bool(np.abs(expit(point.left.logits) - expit(point.right.logits)).max() < 0.05)
 
         start = program.start(near) if warm else None
-        run = solve_program(program.problem, self.settings, start, plausible)
-        require_solution(run)
-        point = balance(solution())
+        run = solve_step(program.problem, self.settings, start, plausible)
+        point = solution()
+        point = point if warm and point.bracket.feasible else balance(point)
         logits = self.term_after(point)
         return Iterate(point, run, term, logits, np.sqrt(expit(-np.abs(logits))))

@@ -29,14 +29,13 @@ class Margins(NamedTuple):
         return np.where(self.binary, expit(logs), np.exp(np.minimum(logs, 1.0)))
 
     def merged(self, rows: Ints, columns: Ints) -> Self:
-        """One equation for each class of rows, and one mass for each class of columns."""
-        add_rows, spread = (
-            sp.csr_array((np.ones(len(classes)), classes, np.arange(len(classes) + 1)))
-            for classes in (rows, columns)
-        )
+        """The mean equation of each class of rows, and one mass for each class of columns."""
+        shares = 1 / np.bincount(rows)[rows]
+        average = sp.csr_array((shares, rows, np.arange(len(rows) + 1)))
+        spread = sp.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)))
         return type(self)(
-            sp.csr_array(add_rows.T @ self.matrix @ spread),
-            self.totals @ add_rows,
+            sp.csr_array(average.T @ self.matrix @ spread),
+            self.totals @ average,
             self.binary @ spread > 0,
             self.counts @ spread,
         )

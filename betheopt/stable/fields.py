@@ -84,28 +84,6 @@ def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
     return (Point.across(core, u) for u in newton_steps(residual_at, jacobian_at, u, wanted))
 
 
-def regauged(point: Point, rounds: int = 10) -> Point:
-    """The same marginals, with each node's fields shifted by a constant that tightens the bound.
-
-    The shifts are the multipliers of the margins. Each round centres the gradient of every node
-    between the edges that it would take and those that it would leave.
-    """
-    core = point.core
-    descent = (point.left.logits + point.right.logits) / 2 - point.edge_logits
-    readings = [point.left, point.right]
-    for number in (0, 1) * rounds:
-        side, (fields, messages, log_p) = core[number], readings[number]
-        taken = side.greedy(descent)
-        worst_in = side.reduce(np.minimum, np.where(taken, descent, np.inf))
-        best_out = side.reduce(np.maximum, np.where(taken, -np.inf, descent))
-        shifts = np.where(side.optional, 0, worst_in) + np.where(side.optional, 0, best_out)
-        shifts /= 2
-        change = shifts[side.owner]
-        descent = descent - change
-        readings[number] = Reading(fields + change, messages - change, log_p + shifts * side.ranks)
-    return Point(core, *readings)
-
-
 def _iterate(
     residual_at: Callable[[Floats], Floats],
     jacobian_at: Callable[[Floats], sp.csr_array],

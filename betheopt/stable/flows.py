@@ -2,7 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import maximum_bipartite_matching, maximum_flow
+from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching, maximum_flow
 
 from betheopt.arrays import Ints, Mask
 from betheopt.kernels import kernel
@@ -26,6 +26,25 @@ def largest_flow(left: Side, right: Side, forced: Mask, forbidden: Mask) -> Mask
             left, right, is_free & (supply > 0)[left.owner] & (demand > 0)[right.owner]
         )
     return _network_flow(left, right, np.flatnonzero(is_free), supply, demand)
+
+
+def flow_parts(left: Side, right: Side, base: Mask, is_free: Mask) -> tuple[Ints, int]:
+    """`Matroids.parts` from the residual graph, whose vertices are nodes and not edges."""
+    outside = len(left.ranks) + len(right.ranks)
+    rows, columns = left.owner.astype(np.int32), right.owner.astype(np.int32) + len(left.ranks)
+    tails, heads = (
+        [np.where(base, columns, rows)[is_free]],
+        [np.where(base, rows, columns)[is_free]],
+    )
+    for first, side in (0, left), (len(left.ranks), right):
+        nodes = np.flatnonzero(side.optional).astype(np.int32)
+        leaving = np.isin(nodes, side.owner[base]) == (side is left)
+        tails.append(np.where(leaving, first + nodes, outside))
+        heads.append(np.where(leaving, outside, first + nodes))
+    arcs = np.concatenate(tails), np.concatenate(heads)
+    graph = sp.csr_array((np.ones(len(arcs[0]), dtype=bool), arcs), shape=(outside + 1,) * 2)
+    labels = connected_components(graph, connection="strong")[1]
+    return np.where(is_free & (labels[rows] == labels[columns]), labels[rows], -1), labels[outside]
 
 
 @kernel

@@ -90,13 +90,13 @@ class StableModel(Summary):
         if weights is None and log_weights is None:
             self.log_weights: Floats = np.zeros(self.layout.size)
             self.weights: Any = np.ones(self.layout.size, dtype=np.int8)
-            return
-        if weights is not None:
-            weights = self.layout.unwrap(weights, "weights")
-        if log_weights is not None:
-            log_weights = self.layout.unwrap(log_weights, "log_weights", absent=-np.inf)
-        self.log_weights = log_of_weights(weights, log_weights, "weights").ravel()
-        self.weights = None if weights is None else np.array(weights).ravel()
+        else:
+            if weights is not None:
+                weights = self.layout.unwrap(weights, "weights")
+            if log_weights is not None:
+                log_weights = self.layout.unwrap(log_weights, "log_weights", absent=-np.inf)
+            self.log_weights = log_of_weights(weights, log_weights, "weights").ravel()
+            self.weights = None if weights is None else np.array(weights).ravel()
 
     def _presolve(self) -> None:
         self.presolved: Reduction | Obstruction = presolve(self.matroids)

@@ -27,22 +27,30 @@ def certify(point: Point) -> Bracket:
     return balance(point).bracket._replace(upper=own.upper, pseudo_dual=own.pseudo_dual)
 
 
-def polish(point: Point, settings: Settings, on_step: Callable[[Point], Any], limit: int) -> Point:
+def polish(
+    point: Point,
+    settings: Settings,
+    on_step: Callable[[Point], Any],
+    limit: int = NEWTON_LIMIT,
+    depth: float = 16.0,
+) -> Point:
     """The last point of Newton's method that closes the bracket, or else the closest one.
 
-    Where F is flat the bracket closes early, so a few more steps let the marginals settle.
+    Where F is flat the bracket closes early, so a few more steps let the marginals settle: those
+    whose logits are within `depth` of 0.
     """
     best, closed = point, 0
     for trial in islice(stationary_points(point.core, point.left.fields), limit):
         on_step(trial)
         if is_optimal(trial.bracket, settings):
-            best, closed = trial, closed + 1
-            moved = np.abs(trial.bracket.marginals - point.bracket.marginals).max()
-            if moved < max(settings.tol * 10, 1e-7) or closed > _SETTLING_STEPS:
-                break
-        elif closed:
-            closed += 1
-        elif trial.bracket.gap < best.bracket.gap:
             best = trial
+            before, after = (np.clip(p.left.logits, -depth, depth) for p in (point, trial))
+            if np.abs(after - before).max() < max(100 * settings.tol, 1e-4):
+                break
+        elif not closed and trial.bracket.gap < best.bracket.gap:
+            best = trial
+        closed += is_optimal(best.bracket, settings)
+        if closed > _SETTLING_STEPS:
+            break
         point = trial
     return best

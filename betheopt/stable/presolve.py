@@ -5,7 +5,7 @@ components are independent, so Z = g(B) ∏_K (Z_K / g(B)), where Z_K holds the 
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from betheopt.stable.intersection import Matroids, Obstruction, common_base
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.side import Side
 from betheopt.stable.support import supported_tables
+
+_REMEMBERED_EDGES = 1_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +73,29 @@ class Reduction:
 
 
 def presolve(matroids: Matroids) -> Reduction | Obstruction:
-    """Reduce a structure, or show that it has no valid configuration."""
+    """Reduce a structure, or show that it has no valid configuration.
+
+    Small structures of cardinality nodes are remembered, so models that are built one by one
+    share their presolve and their compiled programs.
+    """
+    left, right, forced, forbidden = matroids
+    if left.size > _REMEMBERED_EDGES or not (left.cardinalities and right.cardinalities):
+        return _reduce(matroids)
+    arrays = [
+        a for side in (left, right) for a in (side.edges, side.starts, side.ranks, side.log_empty)
+    ]
+    slot = _slot(*(array.tobytes() for array in (*arrays, forced, forbidden)))
+    if not slot:
+        slot.append(_reduce(matroids))
+    return slot[0]
+
+
+@lru_cache(maxsize=32)
+def _slot(*structure: bytes) -> list[Reduction | Obstruction]:
+    return []
+
+
+def _reduce(matroids: Matroids) -> Reduction | Obstruction:
     sides = matroids.left, matroids.right
     if not all(batch.is_matroid for side in sides for batch in side.batches):
         support = supported_tables(matroids)

@@ -12,7 +12,6 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.conic.pool import Lease
-from betheopt.conic.solvers import solve_program
 from betheopt.errors import TooLargeError
 from betheopt.settings import Settings
 from betheopt.stable.certificate import Core, Point
@@ -20,13 +19,14 @@ from betheopt.stable.entropy_program import EntropyProgram, Margins
 from betheopt.stable.fields import balance
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.presolve import Reduction
-from betheopt.stable.scheme import Iterate, require_solution
+from betheopt.stable.scheme import Iterate, solve_step
 from betheopt.stable.side import Side
 from betheopt.stable.symmetry import equitable_classes
 
 CONE_LIMIT = 3_000_000
 _SHRINK_FROM = 400  # masses; a smaller program is cheaper to reuse than to shrink
 _NEGLIGIBLE = 30.0  # Masses with logits beyond this are lost in the solver's round-off.
+_WIDEST_TARGET = 1e4  # Larger costs would drown the others.
 _MARGIN_ERROR = 0.05  # A point whose margins are further off is no solution.
 
 
@@ -58,6 +58,8 @@ class Primal:
 
     def solve_at(self, term: Floats, near: Point, warm: bool = False) -> Iterate:
         """One program. `near` is the last point, which a `warm` solver starts from."""
+        if warm:
+            term = self._at_rest(term, near)
         margins, target = self.margins, term
         if self.classes:
             margins = margins.merged(*self.classes)
@@ -67,11 +69,15 @@ class Primal:
         if warm and len(target) > _SHRINK_FROM and 0.1 < dropped.mean() < 1:
             margins, target = margins.without(dropped, margins.masses(target)), target[~dropped]
         program = self._program(margins)
+        limit = 2 * _NEGLIGIBLE if warm else _WIDEST_TARGET
+        target = np.clip(target, -limit, limit)
         program.aim(target)
 
         def multipliers() -> Floats:
             values = program.equations.dual_value
-            return values[self.classes[0]] if self.classes else values
+            if not self.classes:
+                return values
+            return (values / np.bincount(self.classes[0]))[self.classes[0]]
 
         def plausible() -> bool:
             errors = margins.matrix @ program.beta.value - margins.totals
@@ -81,16 +87,34 @@ class Primal:
             )
 
         start = program.start(target) if warm else None
-        run = solve_program(program.problem, self.settings, start, plausible)
-        require_solution(run)
-        point = balance(
-            self._fields(term - multipliers() @ self.margins.matrix, multipliers(), near)
-        )
+        run = solve_step(program.problem, self.settings, start, plausible)
+        if warm:  # The solution is `near`, but for the multipliers that each side hears of.
+            on_left, on_right = np.split(multipliers(), [len(self.core.left.ranks)])
+            u = near.left.fields - on_right[self.core.right.owner]
+            point = Point.at(self.core, u, near.right.fields - on_left[self.core.left.owner])
+        else:
+            point = self._fields(term - multipliers() @ self.margins.matrix, multipliers(), near)
+        point = point if warm and point.bracket.feasible else balance(point)
         logits = point.left.logits
         masses = expit(-np.abs(logits))
         slack_masses = np.exp(self._logs(point, logits)[len(logits) :])
         importance = np.sqrt(np.concatenate([masses, slack_masses]))
         return Iterate(point, run, self._logs(point, logits), self.term_after(point), importance)
+
+    def _at_rest(self, term: Floats, point: Point) -> Floats:
+        """The term without the gradient on beliefs that are pressed against 0 or 1.
+
+        The bounds bear that gradient. Left in, it would push them on towards the vertex, which
+        no start can anticipate.
+        """
+        logits = point.left.logits
+        force = np.abs(point.right.logits - logits)
+        pressed = np.flatnonzero(force > 1e-7)
+        pressed = pressed[force[pressed] * expit(-np.abs(logits[pressed])) < 1e-8]
+        if len(pressed):
+            term = term.copy()
+            term[pressed] = self._logs(point, logits)[pressed]
+        return term
 
     def _logs(self, point: Point, logits: Floats) -> Floats:
         """∇h: logits, less softplus at the point's own on one-cone edges, then the slacks' logs."""

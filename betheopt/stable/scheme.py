@@ -1,13 +1,18 @@
 """What the primal and the dual have in common: a step that is one cone program."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
+import cvxpy as cp
 import numpy as np
 
 from betheopt.arrays import Floats
 from betheopt.conic.pool import Lease
-from betheopt.conic.solvers import Run
+from betheopt.conic.solvers import Run, solve_program
+from betheopt.conic.start import Start
 from betheopt.errors import ConvergenceError
+from betheopt.settings import Settings
 from betheopt.stable.certificate import Point
 
 
@@ -41,9 +46,19 @@ class Scheme(Protocol):
         """Solve that program. `near` is the last point, which a `warm` solver starts from."""
 
 
-def require_solution(run: Run) -> None:
-    """After presolve every program has a solution, so any other status is the solver's failure."""
+def handover(settings: Settings) -> Settings:
+    """The goal of the cone programs. A polish adds the digits beyond a relative gap of 1e-4."""
+    return replace(settings, tol=max(settings.tol, 1e-4)) if settings.polish else settings
+
+
+def solve_step(
+    problem: cp.Problem, settings: Settings, start: Start | None, plausible: Callable[[], bool]
+) -> Run:
+    """Solve a program that presolve has shown to be solvable, no more exactly than is useful."""
+    accuracy = float(np.clip(handover(settings).tol / 100, 1e-9, 1e-6))
+    run = solve_program(problem, settings, start, plausible, accuracy)
     if not run.solved:
         raise ConvergenceError(
             f"{run.solver} reported a solvable program as {run.status}; try another solver="
         )
+    return run

@@ -14,19 +14,17 @@ from betheopt.progress import progress
 from betheopt.report import Rows
 from betheopt.result import Step
 from betheopt.settings import Settings
-from betheopt.stable.answer import StableResult, answer, core_of, reduction_of, settled
+from betheopt.stable.answer import StableResult, answer, settled
 from betheopt.stable.certificate import Bracket, Point
 from betheopt.stable.dual import Dual, DualResult
-from betheopt.stable.fields import regauged
 from betheopt.stable.model import StableModel
-from betheopt.stable.polish import NEWTON_LIMIT, is_optimal, polish
+from betheopt.stable.polish import is_optimal, polish
 from betheopt.stable.primal import Primal
-from betheopt.stable.scheme import Iterate, Scheme
+from betheopt.stable.scheme import Iterate, Scheme, handover
 from betheopt.stable.spa import propagate
 
 _PROGRAM_LIMIT = 200
-_POLISH_FROM = 1e-4  # the relative gap at which the cone programs hand over
-_PATIENCE = 8  # programs that may fail to narrow the bracket
+_PATIENCE = 8  # programs in a row that may fail to raise the value
 
 
 def solve(model: StableModel, settings: Settings) -> StableResult:
@@ -34,95 +32,113 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
     settings = replace(settings, solver=solver_name(settings))
     if result := settled(model):
         return result
-    formulation = Dual if settings.method == "dual" else Primal
-    scheme: Scheme = formulation(reduction_of(model), core_of(model), settings)
+    formulation, kind = (Dual, DualResult) if settings.method == "dual" else (Primal, StableResult)
+    scheme: Scheme = formulation(model.reduction, model.core, settings)
     warm = None
     if settings.warm_start is not False and settings.warm_start is not None:
         warm, _ = propagate(model, replace(settings, max_iters=None, verbose=False))
-    history: list[Step] = []
-    point, bracket, failure = _run_programs(scheme, warm, settings, history)
-    if settings.polish and not failure and not is_optimal(bracket, settings):
-        with progress("polish", "steps") as advance:
-            polished = polish(point, settings, lambda _: advance(), NEWTON_LIMIT)
-        if is_optimal(polished.bracket, settings):
-            point, bracket = polished, polished.bracket
+        if model.stability == "unchecked" and not is_optimal(warm.bracket, settings):
+            warm = None  # Without stability, messages may diverge exponentially.
+    search = _Search(settings, warm.bracket.upper if warm else np.inf)
+    advice = search.run(_iterates(scheme, warm, settings))
+    point, bracket = search.best, search.bracket
+    finished = warm is not None and is_optimal(point.bracket, settings)
+    if settings.polish and advice is None and not finished:
+        point = search.polished()
+        bracket = point.bracket
     converged = is_optimal(bracket, settings)
-    kind = DualResult if settings.method == "dual" else StableResult
-    fields = {"history": Rows(history), "get_problem": scheme.lease}
-    result = answer(model, point, bracket, converged, kind, **fields)
+    history = Rows(search.history)
+    result = answer(
+        model, point, bracket, converged, kind, history=history, get_problem=scheme.lease
+    )
     if not converged:
-        reason = failure or "try a larger tol, another solver=, or the default polish and start"
-        message = f"the gap is still {bracket.gap:.1e} after {len(history)} programs; {reason}"
-        raise ConvergenceError(message, result)
+        raise ConvergenceError(
+            f"the gap is still {bracket.gap:.1e} after {len(history)} programs; "
+            f"{advice or 'try a larger tol, another solver=, or the default polish and start'}",
+            result,
+        )
     if warm and model.stability != "unchecked":
         _cross_check(warm.bracket, bracket, result)
     return result
 
 
-def _run_programs(
-    scheme: Scheme, warm: Point | None, settings: Settings, history: list[Step]
-) -> tuple[Point, Bracket, str | None]:
-    """The point with the narrowest bracket, and why the programs broke off, if they did."""
-    goal = replace(settings, tol=max(settings.tol, _POLISH_FROM)) if settings.polish else settings
-    best: tuple[Point, Bracket] | None = None
-    highest, stalls, failure = -np.inf, 0, "try a larger max_iters"
-    with progress("cone programs", "programs") as advance:
-        try:
-            for iterate in islice(_iterates(scheme, warm), settings.max_iters or _PROGRAM_LIMIT):
-                point, bracket = _certified(iterate.point, settings)
-                history.append(iterate.run.step(bracket.lower, bracket.gap))
-                settings.report(history[-1])
-                advance()
-                narrower = best is None or _width(bracket) < 0.99 * _width(best[1])
-                rose = -iterate.objective > highest + 0.01 * goal.allowed_gap(bracket.lower)
-                highest = max(highest, -iterate.objective)
-                stalls = 0 if narrower or rose else stalls + 1
-                if best is None or narrower or is_optimal(bracket, goal):
-                    best = point, bracket
-                if is_optimal(bracket, goal) or stalls >= _PATIENCE:
-                    return *best, None
-        except ConvergenceError as error:
-            if best is None:
-                raise
-            failure = str(error)
-    assert best is not None
-    return *best, failure
+class _Search:
+    """The best feasible point that the cone programs have given, and the least upper bound."""
+
+    best: Point
+
+    def __init__(self, settings: Settings, upper: float) -> None:
+        self.settings = settings
+        self.history: list[Step] = []
+        self.lower, self.upper = -np.inf, upper
+        self._polished: Point | None = None
+
+    @property
+    def bracket(self) -> Bracket:
+        return self.best.bracket._replace(upper=self.upper)
+
+    def run(self, iterates: Iterator[Iterate]) -> str | None:
+        """Solve programs until they reach their goal or stall. If they break off, say why."""
+        settings, goal, stalls = self.settings, handover(self.settings), 0
+        with progress("cone programs", "programs") as advance:
+            try:
+                for iterate in islice(iterates, settings.max_iters or _PROGRAM_LIMIT):
+                    advance()
+                    rise = self._add(iterate) / goal.allowed_gap(iterate.point.bracket.lower)
+                    if rise < 1 and not is_optimal(self.bracket, goal):
+                        # The value has settled but the bound has not. The bound depends on
+                        # beliefs too small for a solver to see, and any messages give a valid one.
+                        self.upper = min(self.upper, self.polished().bracket.upper)
+                    stalls = stalls + 1 if rise < 0.01 else 0
+                    if is_optimal(self.bracket, goal) or stalls >= _PATIENCE:
+                        return None
+            except ConvergenceError as error:
+                if not self.history:
+                    raise
+                return str(error)
+        return "try a larger max_iters"
+
+    def polished(self) -> Point:
+        """Where Newton's method ends from the best point."""
+        if self._polished is None or not is_optimal(self._polished.bracket, self.settings):
+            with progress("Newton", "steps") as advance:
+                self._polished = polish(self.best, self.settings, lambda _: advance(), depth=700)
+        return self._polished
+
+    def _add(self, iterate: Iterate) -> float:
+        """Record a program, and return how far it raised the lower bound."""
+        point, value = iterate.point, -iterate.objective
+        own = point.bracket if is_optimal(point.bracket, self.settings) else point.tightened()
+        rise = value - self.lower if value > self.lower else 0.0
+        if rise or not self.history or is_optimal(own, self.settings):
+            self.best, self.lower = point, value
+        self.upper = min(self.upper, own.upper)
+        self.history.append(iterate.run.step(float(own.lower), float(own.gap)))
+        self.settings.report(self.history[-1])
+        return rise
 
 
-def _iterates(scheme: Scheme, warm: Point | None) -> Iterator[Iterate]:
-    """The accelerated sequence of programs. Only the first starts the solver from `warm`."""
+def _iterates(scheme: Scheme, warm: Point | None, settings: Settings) -> Iterator[Iterate]:
+    """The accelerated sequence of programs. An optimal `warm` point starts the first solver."""
     first = near = warm or scheme.first_point()
+    ready = warm is not None and is_optimal(warm.bracket, settings)
+    least = np.inf
 
     def solve_at(term: Floats) -> Iterate:
-        nonlocal near
-        iterate = scheme.solve_at(term, near, warm=near is warm)
-        near = iterate.point
+        nonlocal near, least, ready
+        iterate = scheme.solve_at(term, near, warm=ready)
+        ready = False
+        if not iterate.objective > least + 1e-9 * max(1, abs(least)):
+            near, least = iterate.point, iterate.objective
         return iterate
 
     return descend(solve_at, scheme.term_after(first))
 
 
-def _certified(point: Point, settings: Settings) -> tuple[Point, Bracket]:
-    """The tightest bracket that a point gives, trying the cheap ones first."""
-    if is_optimal(point.bracket, settings):
-        return point, point.bracket
-    bracket = point.tightened()
-    if is_optimal(bracket, settings):
-        return point, bracket
-    shifted = regauged(point)
-    return min((point, bracket), (shifted, shifted.tightened()), key=lambda pair: pair[1].gap)
-
-
-def _width(bracket: Bracket) -> float:
-    return bracket.gap if bracket.feasible else np.inf
-
-
 def _cross_check(messages: Bracket, cones: Bracket, result: StableResult) -> None:
     """Both brackets hold log Z_B, so they must meet."""
-    excess = max(
-        cones.lower - messages.upper, messages.lower - cones.upper if messages.feasible else 0
-    )
-    if excess > 1e-11 * max(1.0, abs(cones.lower)):
+    lower = max(cones.lower, messages.lower if messages.feasible else -np.inf)
+    if lower - min(cones.upper, messages.upper) > 1e-11 * max(1.0, abs(lower)):
         raise ConvergenceError(
             f"the cone programs give {cones.lower:.12g} and the sum-product algorithm gives "
             f"{messages.lower:.12g}, which differ by more than both gaps; "

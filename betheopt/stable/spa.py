@@ -8,7 +8,7 @@ from betheopt.progress import progress
 from betheopt.report import Rows
 from betheopt.result import Step
 from betheopt.settings import Settings
-from betheopt.stable.answer import StableResult, answer, core_of, first_fields, settled
+from betheopt.stable.answer import StableResult, answer, first_fields, settled
 from betheopt.stable.certificate import AGREEMENT, Point
 from betheopt.stable.model import StableModel
 from betheopt.stable.polish import NEWTON_LIMIT, certify, is_optimal, polish
@@ -53,7 +53,7 @@ def propagate(
     model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
 ) -> tuple[Point, list[Step]]:
     """The last point, converged or not, and the history. Each row's value is -F_#."""
-    core = core_of(model)
+    core = model.core
     u = first_fields(model, core, settings.warm_start)
     history: list[Step] = []
     budget = settings.max_iters or _SWEEP_LIMIT
