@@ -1,0 +1,1 @@
+"""Readers for the files that people keep matrices and models in."""

@@ -1,0 +1,276 @@
+"""Tables as people and programs save them."""
+
+import contextlib
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from openpyxl import Workbook
+
+from betheopt import ModelError, read_matrix
+
+PRESENCE = [[1, 0, 1], [1, 1, 0]]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+
+    def read(content, name="table.csv", **options):
+        path = folder / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_matrix(path, **options)
+
+    return read
+
+
+def as_csv(rows):
+    return "\n".join(",".join(map(str, row)) for row in rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1,0,1\n1,1,0",
+        "\ufeff1;0;1\r\n1;1;0\r\n",
+        "1\t0\t1\r1\t1\t0\r",
+        "  1  0\t1 \n\n  1  1  0\n",
+        "1, 0, 1,\n,,,\n1, 1, 0,\n  \n",
+        ",1,0,1,,\n,1,1,0,,\n",
+        '"1","0","1"\n"1","1","0"\n',
+        "TRUE,false,True\ntrue,TRUE,FALSE\n",
+        "1.0,0e0,+1\n1.,10e-1,-0\n",
+        "# surveyed 1999, 2004\n1,0,1\n% again\n1,1,0\n",
+        "Moths of the fen,,\n\n1,0,1\n1,1,0\n",
+        "Moths of the upper fen\n1 0 1\n1 1 0\n",
+        "sep=;\n1;0;1\n1;1;0\n",
+    ],
+)
+def test_spellings_of_a_bare_matrix(read, text):
+    pd.testing.assert_frame_equal(read(text), pd.DataFrame(PRESENCE), check_index_type=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "index", "columns"),
+    [
+        (",a,b,c\nx,1,0,1\ny,1,1,0", ["x", "y"], ["a", "b", "c"]),
+        ("Moths\nmoth;a;b;NA\nx, y;1;0;1\nz;1;1;0", ["x, y", "z"], ["a", "b", "NA"]),
+        ("plot 1\t1\t0\t1\nplot 2\t1\t1\t0", ["plot 1", "plot 2"], [0, 1, 2]),
+        ('"x\ny",1,0,1\n#z,1,1,0', ["x\ny", "#z"], [0, 1, 2]),
+        ("a,b,c\n1,0,1\n1,1,0", [0, 1], ["a", "b", "c"]),
+        ('"7","3","9"\n1,0,1\n1,1,0', [0, 1], ["7", "3", "9"]),
+        (",0,1,2\n0,1,0,1\n1,1,1,0", ["0", "1"], ["0", "1", "2"]),
+        (",1990,1995,2004\nx,1,0,1\ny,1,1,0", ["x", "y"], ["1990", "1995", "2004"]),
+        (",a,b,c\n17,1,0,1\n4,1,1,0", ["17", "4"], ["a", "b", "c"]),
+        ('"","V1","V2","V3"\n"1",1,0,1\n"2",1,1,0', ["1", "2"], ["V1", "V2", "V3"]),
+        ('"V1" "V2" "V3"\n"3" 1 0 1\n"8" 1 1 0', ["3", "8"], ["V1", "V2", "V3"]),
+        ("a\tb\tc\nx\t1\t0\t1\ny\t1\t1\t0", ["x", "y"], ["a", "b", "c"]),
+    ],
+)
+def test_labels_that_the_file_makes_plain(read, text, index, columns):
+    table = read(text)
+    assert (table.values.tolist(), [*table.index], [*table.columns]) == (PRESENCE, index, columns)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[7]],
+        [[1, 2], [3, 4]],
+        [[1, 2], [0, 1]],
+        [[1, 2, 3, 4]],
+        [[1], [2], [3]],
+        [[1, 0.5], [2, 0.25]],
+        [[1, 2, 3], [2, 3, 1], [3, 1, 2]],
+        [[1, 2, 3], [4, 5, 6], [7, 8, 10]],
+        [[1, 0, 0], [0, 1, 0], [1, 1, 0]],
+        [[1e200, 1e200], [1e-200, 1e-200], [1e200, 1e200]],
+        *(np.arange(1, n * n + 1).reshape(n, n).tolist() for n in (3, 4, 5)),
+        *(np.ones((n, n)).tolist() for n in (2, 3, 4)),
+    ],
+)
+def test_plain_matrices_are_data(read, rows):
+    assert read(as_csv(rows)).values.tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("0,1,2\n1,0,1\n1,1,0", {"header": True}),
+        ("moth,1,2,3\nx,1,0,1\ny,1,1,0", {"header": True}),
+        ("moth,2001,2003,2008\nx,1,0,1\ny,1,1,0", {"header": True}),
+        ("moth,a,2,c\nx,1,0,1\ny,1,1,0", {"header": True}),
+        ("a b c\n5 1 0 1\n9 1 1 0", {"header": True}),
+        ("1998,1,0,1\n2003,1,1,0", {"label_columns": 1}),
+        ("id,a,b,c\n41,1,0,1\n7,1,1,0", {"label_columns": 1}),
+        ("x,p,,1,0,1\ny,q,rare,1,1,0", {"label_columns": 3}),
+        ("1,0,1\n1,1,0\n2,1,1", {"footer_rows": 1}),
+        ("x,1,0,1\ny,1,1,0\n,2,1,1", {"footer_rows": 1}),
+        ("x,1,0,1\ny,1,1,0\nGrand total,9,9,9", {"footer_rows": 1}),
+        ("1,0,1\n1,1,0\nSource: a survey", {"footer_rows": 1}),
+        ("1,0,1,2\n1,1,0,2", {"footer_columns": 1}),
+        ("a,b,c,note\n1,0,1,seen\n1,1,0,", {"footer_columns": 1}),
+        (",a,b,c,All\nx,1,0,1,2\ny,1,1,0,2\nAll,2,1,1,4", {"footer_rows": 1, "footer_columns": 1}),
+        ("2 3\n1 0 1\n1 1 0", {"skip_rows": 1}),
+        ("north,north,south\na,b,c\n1,0,1\n1,1,0", {"skip_rows": 1}),
+    ],
+)
+def test_a_doubt_names_the_option_that_settles_it(read, text, options):
+    with pytest.raises(ModelError) as caught:
+        read(text)
+    assert all(f"{name}={value}" in str(caught.value) for name, value in options.items())
+    assert read(text, **options).values.tolist() == PRESENCE
+
+
+@pytest.mark.parametrize(
+    ("rows", "option", "value"),
+    [
+        ([[1, 2, 3, 4], [9, 2, 7, 5]], "header", False),
+        ([[0, 1], [0.5, 0.2], [0.1, 0.7]], "header", False),
+        ([[1, 8], [2, 3], [3, 9], [4, 4]], "label_columns", 0),
+        ([[0.33, 0.5], [0.33, 0.2], [0.67, 0.7]], "footer_rows", 0),
+    ],
+)
+def test_a_doubt_can_be_settled_as_data(read, rows, option, value):
+    with pytest.raises(ModelError, match=f"{option}={value}"):
+        read(as_csv(rows))
+    assert read(as_csv(rows), **{option: value}).values.tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n\n1,2\n3,\n5,7", "line 4, column 2 is empty"),
+        ("1,0,1\n1,1\n0,0,1", "line 2, column 3 is empty"),
+        ("1,0\n1,1,5\n0,1", "line 2, column 3: '5' lies beyond"),
+        (",0,1\n1,1,0\n1,1,1", "line 1, column 1 is empty"),
+        ("1,x\n1,1", "line 1, column 2: 'x'"),
+        ("NA,NA\n1,1", "line 1, column 1: 'NA'"),
+        ("50%,20%\n1,1", "line 1, column 1: '50%'"),
+        ("1,1\n#N/A,1\n1,0", "line 2, column 1: '#N/A'"),
+        ("1,1\n1,nan", "line 2, column 2: 'nan'"),
+        ("1,1\n1,1_0", "line 2, column 2: '1_0'"),
+        ("1,1e-400\n1,1", "'1e-400' is outside the range"),
+        ("0.5,1e400\n1,1", "'1e400' is outside the range"),
+        ("1,1e999999999\n1,1", "is outside the range"),
+        ("1,250;3\n4;5", "'1,250' may hold a decimal mark"),
+        ("1.250;3\n4;5", "'1.250' may hold a decimal mark"),
+        ("1,5;3\n4;5.5", "line 2, column 2: '5.5'"),
+        ('x,1,0\n"y,1,1\nz,0,1', "line 2 has a stray quote"),
+        ("x,1,0\nsubtotal,1,0\nz,0,1", "line 2 ('subtotal') is labelled as totals; remove it"),
+        ("", "holds no rows"),
+        ("a,b,c", "holds no numbers"),
+    ],
+)
+def test_faults_are_located(read, text, message):
+    with pytest.raises(ModelError, match=re.escape(message)):
+        read(text)
+
+
+@pytest.mark.parametrize("text", ["0,5;1,250\n2;3", "0,5 1,25\n2 3", '"0,5","1,25"\n2,3'])
+def test_decimal_commas(read, text):
+    assert read(text).values.tolist() == [[0.5, 1.25], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("whole", "dtype"),
+    [(2**53 + 1, np.int64), (2**63, object), (7**600, object)],
+    ids=["53", "63", "1685"],
+)
+def test_whole_numbers_stay_exact(read, whole, dtype):
+    values = read(f"{whole},1\n0,{whole}.0").values
+    assert values.dtype == dtype
+    assert values.tolist() == [[whole, 1], [0, whole]]
+
+
+def test_text_options(read):
+    assert read("1,250\n2", decimal=",").values.tolist() == [[1.25], [2]]
+    assert read("1|0|1\n1|1|0", delimiter="|").values.tolist() == PRESENCE
+    assert read("é,1".encode("cp1252"), encoding="cp1252").index[0] == "é"
+    with pytest.raises(ModelError, match="encoding="):
+        read("é,1".encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("skip_rows", -1),
+        ("decimal", ";"),
+        ("delimiter", "ab"),
+        ("sheet", "a"),
+        ("footer_columns", 5),
+    ],
+)
+def test_bad_options(read, option, value):
+    with pytest.raises(ModelError, match=f"{option}={value!r}"):
+        read("1,0\n0,1", **{option: value})
+
+
+def test_workbooks(tmp_path, read):
+    book, path = Workbook(), tmp_path / "moths.XLSX"
+    for row in [
+        ["Moths"],
+        [],
+        [None, None, 7, 8, 9],
+        [None, "x", True, 0, 1],
+        [None, "y", 1, 1, 0],
+    ]:
+        book.active.append(row)
+    spare = book.create_sheet("spare")
+    spare.append(["Notes"])
+    book.save(path)
+    expected = pd.DataFrame(PRESENCE, ["x", "y"], ["7", "8", "9"])
+    pd.testing.assert_frame_equal(read_matrix(path), expected)
+
+    spare.append([0.1, 3])
+    book.save(path)
+    assert read_matrix(path, sheet="spare").values.tolist() == [[0.1, 3]]
+    for options in {}, {"sheet": "absent"}:
+        with pytest.raises(ModelError, match="'Sheet', 'spare'"):
+            read_matrix(path, **options)
+    with pytest.raises(ModelError, match="damaged"):
+        read(path.read_bytes()[:-100], "cut.xlsx")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "npy", "mtx", "mtx.gz"])
+def test_a_missing_file(tmp_path, suffix):
+    with pytest.raises(FileNotFoundError):
+        read_matrix(tmp_path / f"absent.{suffix}")
+
+
+def test_pandas_waits_for_a_table():
+    code = "import sys, betheopt.io.matrix; sys.exit('pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+shapes = st.tuples(st.integers(2, 6), st.integers(2, 6))
+delimiters = st.sampled_from(",;\t ")
+
+
+@given(arrays(np.int64, shapes, elements=st.integers(0, 1)), delimiters, st.booleans())
+@settings(max_examples=100)
+def test_a_binary_matrix_needs_no_options(read, matrix, sep, labelled):
+    text = pd.DataFrame(matrix).to_csv(sep=sep, header=labelled, index=labelled)
+    assert np.array_equal(read(text), matrix)
+
+
+@given(arrays(np.float64, shapes, elements=st.floats(-1e308, 1e308)), delimiters)
+def test_floats_come_back_to_the_last_bit(read, matrix, sep):
+    text = pd.DataFrame(matrix).to_csv(sep=sep)
+    table = read(text, header=True, label_columns=1, footer_rows=0, footer_columns=0, decimal=".")
+    assert np.array_equal(table.values.astype(float), matrix)
+
+
+@given(st.lists(st.sampled_from([*'012,,;\t \n\n"#.-ex\0²', "NA", "1e400", "Total"]), max_size=25))
+@settings(max_examples=400)
+def test_any_text_is_read_or_refused(read, pieces):
+    with contextlib.suppress(ModelError):
+        values = read("".join(pieces)).values
+        assert values.size
+        assert all(abs(value) < np.inf for value in values.flat)
