@@ -1,0 +1,86 @@
+"""The Bethe point, from which the bounds, the correction and the sampler all start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints
+from betheopt.errors import ConvergenceError, ModelError
+from betheopt.result import Result
+from betheopt.settings import Settings
+from betheopt.stable.answer import StableResult, core_of, reduction_of
+from betheopt.stable.certificate import Point, Reading
+from betheopt.stable.model import StableModel
+from betheopt.stable.side import Side
+from betheopt.stable.spa import spa
+
+
+class Parts(NamedTuple):
+    """The independent part of each free edge, and of each node of the two sides."""
+
+    total: int
+    edges: Ints
+    nodes: tuple[Ints, Ints]
+
+    @classmethod
+    def of(cls, model: StableModel) -> "Parts":
+        reduction = reduction_of(model)
+        edges = reduction.parts
+        left, right = (edges[s.edges[s.starts[:-1]]] for s in (reduction.left, reduction.right))
+        return cls(int(edges.max()) + 1, edges, (left, right))
+
+    def sum_edges(self, values: Floats) -> Floats:
+        return self._sum(self.edges, values)
+
+    def sum_nodes(self, side: int, values: Floats) -> Floats:
+        return self._sum(self.nodes[side], values)
+
+    def _sum(self, labels: Ints, values: Floats) -> Floats:
+        if self.total == 1:
+            return np.array([values.sum(dtype=float)])
+        return np.bincount(labels, values, self.total)
+
+
+def bethe_result(model: StableModel, earlier: Result | None = None) -> StableResult:
+    """The Bethe result, converged or not. One for another model serves only as a warm start."""
+    if earlier is not None and not isinstance(earlier, StableResult):
+        raise ModelError(f"bethe must be a result of solve or spa, not a {type(earlier).__name__}")
+    if earlier is not None and earlier.model is model and earlier.status != "unconverged":
+        return earlier
+    usable = earlier is not None and earlier.model.layout.size == model.layout.size
+    try:
+        return spa(model, Settings(warm_start=earlier if usable else True))
+    except ConvergenceError as error:
+        return error.result
+
+
+def point_of(result: StableResult) -> Point:
+    """The fields of a result that has free edges."""
+    core, reduction = core_of(result.model), reduction_of(result.model)
+    return Point.at(core, *(reduction.restrict(m) + core.log_weights / 2 for m in result.messages))
+
+
+def variance_shares(side: Side, logits: Floats) -> Floats:
+    """Each edge's share of its node's Σ β(1 - β), even where every term underflows."""
+    distances = np.abs(logits)
+    shares = np.exp(side.reduce(np.minimum, distances)[side.owner] - distances)
+    shares /= (1 + np.exp(-distances)) ** 2
+    return shares / side.reduce(np.add, shares)[side.owner]
+
+
+def typical_messages(side: Side, reading: Reading) -> Floats:
+    """The one message for each node that best stands for all that it sends."""
+    return side.reduce(np.add, variance_shares(side, reading.logits) * reading.messages)
+
+
+def has_twin(first: Ints, second: Ints) -> Ints:
+    """The entries of `first` at which a pair (first, second) occurs more than once."""
+    width = int(second.max(initial=0)) + 1
+    pairs = np.sort(first * width + second)
+    return pairs[1:][pairs[1:] == pairs[:-1]] // width
+
+
+def nodes_of(side: Side, family: type) -> Ints:
+    """Marks the nodes of one family, for a fast path."""
+    batches = side.batches
+    return np.repeat([isinstance(b, family) for b in batches], [len(b.ranks) for b in batches])

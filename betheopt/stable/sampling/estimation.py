@@ -1,0 +1,176 @@
+"""An unbiased estimate of Z, with an error bar from independent islands."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from numbers import Real
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betheopt.arrays import Floats
+from betheopt.errors import ConvergenceError, ModelError
+from betheopt.report import Summary, format_exp
+from betheopt.result import Result
+from betheopt.stable.answer import settled
+from betheopt.stable.model import StableModel
+from betheopt.stable.sampling.sampler import Islands, Sampler, generator
+
+_FEWEST_ISLANDS = 64
+_MOST_ISLANDS = 4096
+_CALM = 0.25  # Islands whose relative variance is below this have no heavy tail to hide.
+_MARGIN = 1.5  # on the pilot's variance, so that the main run seldom needs extending
+_UNSEEN = 2.0  # An event that n particles all missed may well have the chance 2/n.
+_CHEAP_WORK = 1e7
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Estimate(Summary):
+    """An unbiased estimate exp(`log_z`) of the partition function.
+
+    Attributes:
+        log_z: Its logarithm; -inf if no configuration is valid.
+        stderr: Its relative standard error, which is the standard error of `log_z`.
+        size: The number of particles behind it; 0 if presolve gave the exact value.
+        ess: The effective sample size, size / (1 + the relative variance per particle).
+    """
+
+    log_z: float
+    stderr: float
+    size: int
+    ess: float
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """A confidence interval for log Z."""
+        if not 0 < level < 1:
+            raise ModelError(f"level must lie between 0 and 1, not {level!r}")
+        radius = NormalDist().inv_cdf((1 + level) / 2) * self.stderr
+        return self.log_z - radius, self.log_z + radius
+
+    def lines(self) -> Iterator[str]:
+        source = f"{self.size:,} particles, effective size {self.ess:,.0f}"
+        yield f"Estimated partition function ({source if self.size else 'exact, by presolve'})"
+        value = f"Z = {format_exp(self.log_z)} ± {100 * self.stderr:.2g}%"
+        yield f"  log Z = {self.log_z:.11g} ± {self.stderr:.2g}, {value}"
+
+
+class _Tally(NamedTuple):
+    """For each part, the logarithms of the sum of the islands' estimates and of their squares."""
+
+    islands: int
+    log_sums: Floats
+    log_squares: Floats
+
+    @classmethod
+    def of(cls, islands: Islands) -> "_Tally":
+        logs = islands.log_z
+        return cls(len(logs), np.logaddexp.reduce(logs), np.logaddexp.reduce(2 * logs))
+
+    def merged(self, other: "_Tally") -> "_Tally":
+        return _Tally(self.islands + other.islands, *np.logaddexp(self[1:], other[1:]))
+
+    @property
+    def variances(self) -> Floats:
+        """The relative variance of one island, for each part."""
+        if self.log_sums.min() == -np.inf:
+            return np.array([np.inf])
+        moments = self.islands * np.exp(self.log_squares - 2 * self.log_sums)
+        return np.maximum(moments - 1, 0) * self.islands / (self.islands - 1)
+
+    def estimate(self, size: int, log_scale: float) -> Estimate:
+        """The product of the parts' means, which are independent."""
+        total, variance = self.islands * size, float(self.variances.sum()) / self.islands
+        unseen = len(self.log_sums) * (_UNSEEN / total) ** 2
+        return Estimate(
+            log_z=float(log_scale + (self.log_sums - math.log(self.islands)).sum()),
+            stderr=math.sqrt(variance + unseen),
+            size=total,
+            ess=total / (1 + total * variance),
+        )
+
+
+def estimate(
+    model: StableModel,
+    rtol: float = 0.01,
+    rng: Any = None,
+    *,
+    max_particles: float | None = None,
+    bethe: Result | None = None,
+) -> Estimate:
+    """Z to the relative standard error `rtol`. A separate pilot fixes the number of particles.
+
+    Args:
+        model: A real-stable model.
+        rtol: The goal for `stderr`.
+        rng: A seed or a NumPy generator.
+        max_particles: The budget for the main run. The default allows a few minutes of work.
+        bethe: An earlier result of `solve` or `spa`, to save finding the messages again.
+
+    Raises:
+        ConvergenceError: As soon as the budget is known to fall short, with the estimate so far.
+    """
+    if not (isinstance(rtol, Real) and 0 < rtol < 1):
+        raise ModelError(f"rtol must lie between 0 and 1, not {rtol!r}")
+    rng = generator(rng, max_particles)
+    if known := settled(model):
+        return Estimate(log_z=known.log_z_bethe, stderr=0.0, size=0, ess=0.0)
+    sampler = Sampler(model, rng, max_particles, bethe)
+    size, pilot = _pilot(sampler, rtol)
+    result = pilot.estimate(size, sampler.plan.log_scale)
+    variance = max(size * pilot.variances.sum(), sampler.strain)
+    fewest = max(
+        2 * _UNSEEN * math.sqrt(len(pilot.log_sums)) / rtol,
+        min(_CHEAP_WORK / sampler.plan.cost, 2**15),
+    )
+    needed = max(variance / rtol**2, fewest / 2)
+    if pilot.variances.max() > _CALM or needed > sampler.budget:
+        raise _short_of_budget(sampler, needed, rtol, result)
+
+    total = min(max(_MARGIN * variance / rtol**2 + fewest / 4, fewest), sampler.budget)
+    size = int(min(max(size, total / _MOST_ISLANDS), sampler.largest))
+    tally = _run(sampler, max(int(total / size), _FEWEST_ISLANDS), size)
+    while (result := tally.estimate(size, sampler.plan.log_scale)).stderr > rtol:
+        needed = result.size * (result.stderr / rtol) ** 2
+        if needed > sampler.budget:
+            raise _short_of_budget(sampler, needed, rtol, result)
+        more = min(_MARGIN * needed, sampler.budget) - result.size
+        tally = tally.merged(_run(sampler, math.ceil(more / size), size))
+    return result
+
+
+def _run(sampler: Sampler, count: int, size: int) -> _Tally:
+    return reduce(_Tally.merged, sampler.run(count, size, _Tally.of))
+
+
+def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
+    """An island size at which the islands are calm, or the last one that was worth trying."""
+    largest = max(min(sampler.largest, sampler.budget // _FEWEST_ISLANDS), 1)
+    parts = len(sampler.plan.program.parts) - 1
+    size = min(4 + int(20 * sampler.strain / parts), largest)
+    if sampler.strain / rtol**2 > 2 * sampler.budget:
+        size = largest = min(size, 1 + largest // 100)  # enough to say how far off the goal is
+    while True:
+        tally = _run(sampler, _FEWEST_ISLANDS, size)
+        worst = tally.variances.max()
+        hopeless = worst < 1 and size * tally.variances.sum() / rtol**2 > 4 * sampler.budget
+        if worst <= _CALM / 2 or size == largest or hopeless:
+            return size, tally
+        size = min(4 * size, largest)
+
+
+def _short_of_budget(
+    sampler: Sampler, needed: float, rtol: float, result: Estimate
+) -> ConvergenceError:
+    if math.isinf(result.stderr):
+        return ConvergenceError(
+            f"none of {result.size:,} particles reached a valid configuration; use bo.bounds"
+        )
+    advice = "the weights are too uneven for an error bar; use bo.bounds"
+    if needed > sampler.budget:
+        advice = (
+            f"it needs at least {needed:.1e} particles, and the budget is {sampler.budget:.1e}; "
+            "try a larger rtol or max_particles, or bo.corrected"
+        )
+    return ConvergenceError(f"rtol={rtol:g} is out of reach: {advice}", result)
