@@ -1,5 +1,7 @@
 """Fast paths for models of cardinality nodes alone, which are flows in a bipartite graph."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching, maximum_flow
@@ -80,7 +82,7 @@ def _network_flow(left: Side, right: Side, free: Ints, supply: Ints, demand: Int
     rows, columns = np.arange(len(supply)), len(supply) + np.arange(len(demand))
     source, sink, giver, taker = len(rows) + len(columns) + np.arange(4)
     tails, heads = left.owner[free], columns[right.owner[free]]
-    arcs = [
+    arcs: list[tuple[Any, Any, Any]] = [
         (tails, heads, 1),
         (source, rows, supply),
         (columns, sink, demand),

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import breadth_first_order, dijkstra
+from scipy.sparse.csgraph import breadth_first_order, connected_components, dijkstra
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.progress import progress
-from betheopt.stable.flows import largest_flow
+from betheopt.stable.flows import flow_parts, largest_flow
 from betheopt.stable.side import Side
 
 
@@ -63,8 +63,18 @@ class Matroids(NamedTuple):
         return arcs.only(~(pinned[arcs.tails] | pinned[arcs.heads])) if pinned.any() else arcs
 
     def exchange_graph(self, left_base: Mask, right_base: Mask) -> sp.csr_array:
-        """`arcs` as a sparse matrix."""
-        return self.arcs(left_base, right_base).graph()
+        """The pattern of `arcs`, as a sparse matrix."""
+        graph = self.arcs(left_base, right_base).graph()
+        graph.data = np.broadcast_to(1.0, graph.nnz)  # SciPy's searches would copy to floats.
+        return graph
+
+    def parts(self, base: Mask) -> tuple[Ints, int]:
+        """Strong components at a common base: each edge's (-1 if alone), and the outside's."""
+        if self.left.cardinalities and self.right.cardinalities:
+            return flow_parts(self.left, self.right, base, ~(self.forced | self.forbidden))
+        labels = connected_components(self.exchange_graph(base, base), connection="strong")[1]
+        parts = labels[: len(base)]
+        return np.where(np.bincount(labels)[parts] > 1, parts, -1), labels[len(base)]
 
 
 class Obstruction(NamedTuple):
@@ -155,7 +165,7 @@ def _reconcile(
 ) -> Ints | None:
     """Make the two bases equal. If no path leads to a -, return the vertices that a + reaches."""
     with progress("intersecting matroids", "paths") as advance:
-        while not np.array_equal(*bases):
+        while not np.array_equal(bases[0], bases[1]):
             excess = bases[0].astype(np.int32) - bases[1]
             excess = np.append(excess, -excess.sum())
             sources = np.flatnonzero(excess > 0)
@@ -244,7 +254,7 @@ def _obstruction(matroids: Matroids, bases: list[Mask], reached: Ints) -> Obstru
     demanding = int(inside[-1])  # With the outside reached, the complement says the reverse.
     edges = np.flatnonzero(inside != inside[-1])
     edges = edges[~(matroids.forced | matroids.forbidden)[edges]]
-    taking, giving = matroids[demanding], matroids[1 - demanding]
+    taking, giving = matroids[:2][demanding], matroids[:2][1 - demanding]
     taken, given = edges[bases[demanding][edges]], edges[bases[1 - demanding][edges]]
     takers, givers = np.unique(taking.owner[taken]), np.unique(giving.owner[edges])
     return Obstruction(demanding, takers, givers, edges, len(taken), len(given))

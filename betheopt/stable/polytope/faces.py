@@ -13,7 +13,6 @@ from betheopt.arrays import Floats, Ints, Mask, offsets
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.progress import progress
 from betheopt.report import Summary
-from betheopt.stable.answer import reduction_of
 from betheopt.stable.layout import Layout
 from betheopt.stable.model import StableModel
 from betheopt.stable.polytope.nearest import approach
@@ -28,7 +27,7 @@ _ROUND_OFF = 1e-13
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Decomposition(Summary):
-    """β = Σ_k weights[k] · configuration k. Iterating gives (weight, configuration), heaviest first.
+    """β = Σ_k weights[k] · configuration k. It iterates as such pairs, heaviest first.
 
     Attributes:
         weights: Positive, with sum 1.
@@ -49,7 +48,7 @@ class Decomposition(Summary):
             yield weight, self.layout.wrap(self.vertices[[row]].toarray()[0])
 
     def lines(self) -> Iterator[str]:
-        yield f"A mixture of {len(self):,} valid configurations, within {self.error:.1e} of the point"
+        yield f"A mixture of {len(self):,} valid configurations, with error {self.error:.1e}"
         shown = ", ".join(f"{weight:.3g}" for weight in self.weights[:8])
         yield f"  weights {shown}{', ...' * (len(self) > 8)}"
 
@@ -90,7 +89,7 @@ def decompose(model: StableModel, beta: Any, tol: float = 1e-6) -> Decomposition
         ModelError: If the point is outside. Its witness is the violated `Inequality`.
     """
     _require_matroids(model, "decompose")
-    point, reduction = flat_point(model, beta, "beta"), reduction_of(model)
+    point, reduction = flat_point(model, beta, "beta"), model.reduction
     target = reduction.restrict(point)
     is_flow = reduction.left.cardinalities and reduction.right.cardinalities
     if len(target) > (limit := FLOW_LIMIT if is_flow else GENERAL_LIMIT):
@@ -126,7 +125,8 @@ def _peeled(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
     facets = sp.vstack([-identity, identity, *optional], format="csr")
     bounds = 1.0 * (np.arange(facets.shape[0]) >= len(target))
     slacks, normals = bounds - facets @ target, facets.T.tocsr()
-    weights, vertices, mass = [], [], 1.0
+    weights: list[float] = []
+    vertices, mass = [], 1.0
     with progress("decomposing", "mass", total=1) as advance:
         while mass > _ROUND_OFF:
             # Leaving a near facet costs much, and a closed one more than all the rest together.

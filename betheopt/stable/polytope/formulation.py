@@ -90,7 +90,8 @@ def solve_over(
         it is infeasible or unbounded.
     """
     listed = [*constraints(model, beta, lifted=False), *extra]
-    settings, seen = Settings(solver=solver), set()
+    settings = Settings(solver=solver)
+    seen: set[tuple[Any, ...]] = set()
     with progress("cutting planes", "rounds") as advance:
         for _ in range(max_rounds):
             problem = cp.Problem(objective, listed)

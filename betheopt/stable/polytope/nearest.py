@@ -31,7 +31,7 @@ def approach(target: Floats, best_vertex: Callable[[Floats], Mask]) -> Iterator[
         residual -= q @ (residual @ q)  # A second pass keeps a tiny residual's direction.
         residual = residual[1:] / (q[0] @ q[0])
         yield Mixture(vertices, weights, residual)
-        previous, distance = distance, np.linalg.norm(residual)
+        previous, distance = distance, float(np.linalg.norm(residual))
         if not 1e-14 < distance < previous or len(vertices) == len(q):
             return
         vertex = best_vertex(residual / distance)

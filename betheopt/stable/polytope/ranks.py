@@ -5,21 +5,21 @@ on which β - y is largest attains that bound (Fujishige). So the search for y e
 violated set or a proof that there is none.
 """
 
+from collections import deque
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
 from betheopt.arrays import Floats, Ints, Mask
-from betheopt.conic.descent import descend
 from betheopt.progress import progress
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.polytope.nearest import approach
 
 _FEW_EDGES = 30  # Up to here, Wolfe's algorithm needs no head start.
 _SCALING_SWEEPS = 1000
+_MEMORY = 20
 _CERTAIN = 36.0  # Beyond this logit, a chance is 0 or 1 to round-off.
 
 
@@ -45,15 +45,6 @@ class _Chain(NamedTuple):
 
     def slacks(self, point: Floats) -> Floats:
         return self.ranks - np.cumsum(point[self.order])
-
-
-class _Fit(NamedTuple):
-    """An iterate of `descend`, on the dual of the node's maximum-entropy problem."""
-
-    objective: float
-    next_term: Floats
-    importance: Floats
-    logits: Floats
 
 
 def violated_cut(node: Node, beta: Floats, tol: float) -> Cut | None:
@@ -82,18 +73,23 @@ def _searches(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
 
 
 def _scaling(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
-    """Fit the node's marginals to β. Wolfe's algorithm would need a step for every edge."""
+    """Fit the node's marginals to β. Wolfe's algorithm would need a step for every edge.
+
+    Each nearly tight set is a slow mode, hence Anderson's extrapolation with a long memory. It
+    has no safeguard, since near the boundary the dual objective changes by less than round-off.
+    """
     goal = np.clip(logit(np.clip(beta, 0, 1)), -_CERTAIN, _CERTAIN)
-    spread = np.sqrt(expit(goal) * expit(-goal))
-
-    def fit_at(fields: Floats) -> _Fit:
-        messages, log_p = node.messages(fields)
-        logits = np.clip(fields + messages, -_CERTAIN, _CERTAIN)
-        following = fields + (2 / 3) * (goal - logits)
-        return _Fit(float(np.sum(log_p) - fields @ beta), following, spread, logits)
-
-    for fit in islice(descend(fit_at, goal), _SCALING_SWEEPS):
-        yield beta - expit(fit.logits), _Chain.of(node, goal - fit.logits)
+    fields, spread = goal, np.sqrt(expit(goal) * expit(-goal))
+    history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
+    for _ in range(_SCALING_SWEEPS):
+        logits = np.clip(fields + node.messages(fields)[0], -_CERTAIN, _CERTAIN)
+        yield beta - expit(logits), _Chain.of(node, goal - logits)
+        fields, error = fields + (2 / 3) * (goal - logits), spread * (goal - logits)
+        history.append((fields, error))
+        steps, changes = np.diff(history, axis=0).swapaxes(0, 1)
+        lengths = np.linalg.norm(changes, axis=1) + 1e-100
+        extra = (np.linalg.lstsq(changes.T / lengths, error, rcond=1e-8)[0] / lengths) @ steps
+        fields = fields - extra / max(1.0, np.abs(extra).max())
 
 
 def _closed(node: Node, chain: _Chain, last: int) -> Cut:
@@ -112,5 +108,5 @@ def _separating_plane(node: Node, beta: Floats, tol: float) -> Cut | None:
     """The facets of a table that is no matroid may have any coefficients."""
     *_, nearest = approach(beta, node.greedy)
     normal = nearest.residual / max(np.abs(nearest.residual).max(), 1e-300)
-    bound = normal @ node.greedy(normal)
+    bound = float(normal @ node.greedy(normal))
     return Cut(normal, bound) if normal @ beta - bound > tol else None

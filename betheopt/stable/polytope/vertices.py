@@ -9,7 +9,6 @@ import numpy as np
 from betheopt.arrays import Floats, Mask
 from betheopt.errors import TooLargeError
 from betheopt.result import MapState
-from betheopt.stable.answer import reduction_of
 from betheopt.stable.intersection import heaviest_base
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -30,7 +29,7 @@ def common_base(model: StableModel) -> Any:
         ModelError: If there is none. It carries the model's witness.
     """
     require_stable(model)
-    reduction = reduction_of(model)
+    reduction = model.reduction
     if has_matroids(model):
         return laid_out(model, reduction.base)
     return max_weight_base(model, np.zeros(model.layout.size))
@@ -43,7 +42,7 @@ def max_weight_base(model: StableModel, scores: Any = None) -> Any:
     log-weights by default.
     """
     require_stable(model)
-    reduction = reduction_of(model)
+    reduction = model.reduction
     flat = model.log_weights if scores is None else flat_point(model, scores, "scores")
     chosen = _heaviest(model, reduction.restrict(flat), [])
     return laid_out(model, reduction.extend(chosen))
@@ -55,7 +54,7 @@ def map_state(model: StableModel) -> MapState:
     Matroid intersection finds it where each node values all its bases alike. Other nodes make the
     problem NP-hard, and enter an integer program with their bases listed.
     """
-    reduction = reduction_of(model)
+    reduction = model.reduction
     scores, valued = reduction.restrict(model.log_weights), []
     for original, side in (model.left, reduction.left), (model.right, reduction.right):
         # An at-most-one node loses its `empty` weight by taking an edge.
@@ -87,7 +86,7 @@ def best_vertex(reduction: Reduction, scores: Floats) -> Mask:
 
 def _heaviest(model: StableModel, scores: Floats, valued: list[Tables]) -> Mask:
     """The free edges that maximise their scores plus the log-values of some tables."""
-    reduction = reduction_of(model)
+    reduction = model.reduction
     if not len(scores):
         return np.zeros(0, dtype=bool)
     if not valued and has_matroids(model):

@@ -1,0 +1,155 @@
+"""Models whose edges are the edges of a graph.
+
+Each recipe takes a networkx graph, a list of pairs, or an adjacency matrix whose entries are the
+attribute "weight". `weight`, its twin `log_weight` and `colour` are each an attribute's name, a
+mapping from edges, a matrix over the vertices, or a list in the order of the edges. An edge that
+lacks the weight attribute weighs 1. Marginals come back in a dict keyed by edge.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+from betheopt.arrays import Ints, Mask
+from betheopt.errors import ModelError
+from betheopt.models.edge_lists import EdgeList, is_networkx
+from betheopt.models.names import Named, counts_for, grouped, numbered
+from betheopt.stable.model import StableModel
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.nodes.spanning_tree import SpanningTree
+from betheopt.stable.side import Side
+
+# A side's nodes, what one of them is called, and their names.
+_NamedSide = tuple[Node, str, list[Any]]
+
+
+def perfect_matchings(graph: Any, weight: Any = "weight", *, log_weight: Any = None) -> StableModel:
+    """Z = Σ_M ∏_{e in M} weight[e], over the perfect matchings M of a bipartite graph.
+
+    Self-loops are in no matching, and get the marginal 0.
+    """
+    edges = EdgeList.of(graph, directed=False)
+    sides = _degree_sides(edges, np.ones(len(edges.vertices), dtype=np.int64))
+    return _model(edges, *sides, weight, log_weight)
+
+
+def degree_constrained_subgraphs(
+    graph: Any, degrees: Any, weight: Any = "weight", *, log_weight: Any = None
+) -> StableModel:
+    """Z = Σ_H ∏_{e in H} weight[e], over a bipartite graph's subgraphs H of the given degrees.
+
+    `degrees` is one number for all the vertices, a mapping from vertices, the name of a vertex
+    attribute, or a list in the order of the vertices.
+    """
+    edges = EdgeList.of(graph, directed=False)
+    if isinstance(degrees, str) and is_networkx(graph):
+        degrees = dict(graph.nodes(data=degrees))
+    wanted = counts_for(edges.vertices, degrees, "degrees")
+    if (usable := edges.loops & (wanted[edges.ends[:, 0]] > 1)).any():
+        loop = edges.names[usable.argmax()]
+        raise ModelError(f"the graph is not bipartite: it has the self-loop {loop!r}", [loop[0]])
+    return _model(edges, *_degree_sides(edges, wanted), weight, log_weight)
+
+
+def eulerian_orientations(graph: Any, weight: Any = None, *, log_weight: Any = None) -> StableModel:
+    """Z counts the ways to direct the edges so that each vertex has as many arcs in as out.
+
+    The model's edges are the arcs (u, v) and (v, u), so a mapping or a matrix of weights may
+    favour one direction. A self-loop is one arc, which is always taken.
+    """
+    edges = EdgeList.of(graph, directed=False)
+    arcs, count = edges.both_ways(), len(edges.names)
+    degrees = np.bincount(edges.ends.ravel(), minlength=len(edges.vertices))
+    # No choice balances a vertex of odd degree, so it asks for more arcs than it has.
+    leaving = grouped(arcs.ends[:, 0], np.where(degrees % 2, degrees + 1, degrees // 2))
+    directions = grouped(np.append(np.arange(count), np.flatnonzero(~edges.loops)), [1] * count)
+    sides = (directions, "edge", edges.names), (leaving, "node", edges.vertices)
+    return _model(arcs, *sides, weight, log_weight)
+
+
+def rainbow_spanning_trees(
+    graph: Any, colour: Any = "colour", weight: Any = "weight", *, log_weight: Any = None
+) -> StableModel:
+    """Z = Σ_T ∏_{e in T} weight[e], over the spanning trees T in which no colour repeats.
+
+    By default, colours are the edge attribute "colour" or, if no edge has that, "color".
+    """
+    edges = EdgeList.of(graph, directed=False)
+    if isinstance(colour, str) and colour == "colour":
+        spellings = {key for attributes in edges.attributes for key in attributes}
+        colour = "color" if "color" in spellings and colour not in spellings else colour
+    colours, owners = numbered(edges.values(colour, "colour"), "colour")
+    once = grouped(owners, [1] * len(colours), at_most=len(colours) != len(edges.vertices) - 1)
+    return _model(edges, _tree_side(edges), (once, "colour", colours), weight, log_weight)
+
+
+def arborescences(
+    graph: Any, root: Hashable = None, weight: Any = "weight", *, log_weight: Any = None
+) -> StableModel:
+    """Z = Σ_T ∏_{e in T} weight[e], over the spanning trees T whose arcs lead away from `root`.
+
+    With no root, every vertex may be the root. An undirected networkx graph has both arcs for
+    each edge; a pair (u, v) or a matrix entry [u, v] is the one arc from u to v.
+    """
+    arcs = EdgeList.of(graph, directed=True)
+    if root is not None and root not in arcs.vertices:
+        raise ModelError(f"the root {root!r} is not a vertex of the graph")
+    entering = grouped(arcs.ends[:, 1], [v != root for v in arcs.vertices], at_most=root is None)
+    return _model(arcs, _tree_side(arcs), (entering, "node", arcs.vertices), weight, log_weight)
+
+
+def _model(
+    edges: EdgeList, left: _NamedSide, right: _NamedSide, weight: Any, log_weight: Any
+) -> StableModel:
+    layout = Named(edges.names, [left[1:], right[1:]], symmetric=not edges.directed)
+    weights = edges.weights(weight, log_weight)
+    return StableModel.assemble(Side([left[0]]), Side([right[0]]), layout, *weights)
+
+
+def _tree_side(edges: EdgeList) -> _NamedSide:
+    """One spanning-tree node or, in a disconnected graph, a cut that has no edge to cross it."""
+    if not edges.vertices:
+        raise ModelError("a spanning tree needs a graph with at least one vertex")
+    count, labels = connected_components(_links(edges.ends, len(edges.vertices)), directed=False)
+    if count == 1:
+        return SpanningTree(np.arange(len(edges.names)), edges.ends.tolist()), "tree", ["spanning"]
+    island = tuple(
+        edges.vertices[k] for k in np.flatnonzero(labels == np.bincount(labels).argmin())
+    )
+    return grouped(np.ones(len(edges.names), dtype=np.int64), [1, 0]), "cut", [island, ()]
+
+
+def _degree_sides(edges: EdgeList, degrees: Ints) -> tuple[_NamedSide, _NamedSide]:
+    """A node for each vertex, and one more on each side that takes none of the self-loops."""
+    is_right, sides = _two_colouring(edges), []
+    ends = np.where(is_right[edges.ends[:, :1]], edges.ends[:, ::-1], edges.ends)
+    extra = ["self-loops"] * bool(edges.loops.any())
+    for own, holders in (~is_right, ends[:, 0]), (is_right, ends[:, 1]):
+        owners = np.where(edges.loops, own.sum(), np.cumsum(own)[holders] - 1)
+        nodes: Node = grouped(owners, np.append(degrees[own], [0] * len(extra)))
+        sides.append((nodes, "node", [edges.vertices[k] for k in np.flatnonzero(own)] + extra))
+    return sides[0], sides[1]
+
+
+def _two_colouring(edges: EdgeList) -> Mask:
+    """In the graph's double cover, a vertex reaches its own copy only by a walk of odd length."""
+    count, ends = len(edges.vertices), edges.ends[~edges.loops]
+    cover = _links(np.vstack([ends + np.array([0, count]), ends + np.array([count, 0])]), 2 * count)
+    own, copy = connected_components(cover, directed=False)[1].reshape(2, count)
+    if (own != copy).all():
+        return own > copy
+    start = int(np.argmax(own == copy))
+    previous = breadth_first_order(cover, start, directed=False)[1]
+    walk, vertex = {}, start + count
+    while vertex % count not in walk:
+        walk[vertex % count], vertex = edges.vertices[vertex % count], previous[vertex]
+    cycle = list(walk.values())[list(walk).index(vertex % count) :]
+    shown = ", ".join(map(repr, cycle[:12])) + ", ..." * (len(cycle) > 12)
+    raise ModelError(f"the graph is not bipartite: it has the odd cycle {shown}", cycle)
+
+
+def _links(ends: Ints, count: int) -> sp.csr_array:
+    return sp.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(count, count))

@@ -1,0 +1,60 @@
+"""Whether a family of sets is a matroid's bases."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from betheopt.arrays import Mask
+from betheopt.progress import progress
+from betheopt.stable.nodes.stability.subsets import hashes, members_of
+
+_PAIRS_AT_ONCE = 2**22
+
+
+class FailedExchange(NamedTuple):
+    """Two sets of the table. No edge of `second` can replace `edge` in `first`."""
+
+    first: tuple[Any, ...]
+    second: tuple[Any, ...]
+    edge: Any
+
+    @classmethod
+    def of(
+        cls, edges: NDArray[Any], bases: Mask, first: int, second: int, position: int
+    ) -> "FailedExchange":
+        sets = (tuple(edges[bases[row]].tolist()) for row in (first, second))
+        return cls(next(sets), next(sets), edges.tolist()[position])
+
+    def __str__(self) -> str:
+        return (
+            f"its support is not a matroid, as no edge of {self.second} "
+            f"can replace edge {self.edge} in {self.first}"
+        )
+
+
+def exchange_failure(bases: Mask) -> tuple[int, int, int] | None:
+    """Rows A and B, and a position in A that no edge of B can replace; None for a matroid.
+
+    The edges that complete A - a to a base form a cocircuit, which every base must meet.
+    """
+    if not bases.any():
+        return None
+    members, size = members_of(bases), bases.shape[1]
+    rank, keys = members.shape[1], hashes(size)[members]
+    rests = keys.sum(axis=1, keepdims=True) - keys
+    _, firsts, labels = np.unique(rests.ravel(), return_index=True, return_inverse=True)
+    cocircuits = np.zeros((len(firsts), size), dtype=bool)
+    cocircuits[labels, members.ravel()] = True
+    distinct = np.unique(cocircuits @ hashes(size), return_index=True)[1]
+    avoidable = distinct[cocircuits[distinct].sum(axis=1) <= size - rank]
+    columns, step = bases.T.astype(np.float32), _PAIRS_AT_ONCE // len(bases) + 1
+    with progress("checking exchanges", "sets", total=len(avoidable)) as advance:
+        for start in range(0, len(avoidable), step):
+            overlaps = cocircuits[avoidable[start : start + step]].astype(np.float32) @ columns
+            if overlaps.min() == 0:
+                which, other = divmod(int(overlaps.argmin()), len(bases))
+                row, place = divmod(int(firsts[avoidable[start + which]]), rank)
+                return row, other, int(members[row, place])
+            advance(len(overlaps))
+    return None

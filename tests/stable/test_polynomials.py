@@ -1,0 +1,77 @@
+"""Models from SymPy polynomials."""
+
+import math
+import pickle
+from fractions import Fraction
+
+import pytest
+import sympy
+
+import betheopt as bo
+
+a, b, c, d = sympy.symbols("a b c d")
+build = bo.StableModel.from_polynomials
+
+
+def partition_function(left, right):
+    """The inner product of the two sides' coefficients."""
+    first, second = (sympy.Poly(sympy.Mul(*side), a, b, c, d).as_dict() for side in (left, right))
+    return sum(value * second.get(monomial, 0) for monomial, value in first.items())
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ([a + 2 * b, 3 * c + d], [a + c, b + d / 7]),
+        ([(a + b) * (c + 5 * d)], [a * b + a * c + a * d + b * c + b * d + c * d]),
+        ([2 + 3 * a + b, 1 + c + 5 * d], [sympy.Rational(1, 2) + 7 * a + c, 4 + b + 2 * d]),
+        ([2 + 3 * a + b, 1 + c + 5 * d], [a + 2 * b + c + d, 3]),
+        ([a + b + c + d], [2 + 3 * a + b, 1 + c + 5 * d]),
+        ([10**400 * a + b, c * d], [a * c * d + b * c * d]),
+    ],
+)
+def test_the_partition_function_is_the_inner_product_of_coefficients(left, right):
+    model = pickle.loads(pickle.dumps(build(left, right)))
+    truth = partition_function(left, right)
+    assert bo.exact(model).count == Fraction(truth.p, truth.q)
+    assert bo.spa(model).log_z_bethe <= float(sympy.log(truth)) + 1e-8
+
+
+def test_marginals_are_keyed_by_symbol_and_exact_on_a_tree():
+    result = bo.solve(build([1 + 2 * a + sympy.sqrt(2) * b], [1 + 3 * a, 0.5 + b]))
+    total = 0.5 + 3 + math.sqrt(2)
+    assert result.log_z_bethe == pytest.approx(math.log(total))
+    assert result.marginals == pytest.approx({a: 3 / total, b: math.sqrt(2) / total})
+
+
+def test_indexed_symbols_come_in_natural_order():
+    x = sympy.IndexedBase("x")
+    total = sum(x[k] for k in range(12))
+    assert build(total, sympy.Poly(total)).edges == [x[k] for k in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "message"),
+    [
+        ([a**2 + a * b], [a + b], r"left\[0\] is not multi-affine: it has a\*\*2"),
+        ([a + b], [a - b], r"right\[0\] has the coefficient -1"),
+        ([a + sympy.I * b], [a + b], "positive number"),
+        ([a * b + a], [a + b], "homogeneous"),
+        ([1 / a + b], [a + b], "must be a SymPy polynomial"),
+        ([sympy.exp(a)], [a], "must be a SymPy polynomial"),
+        (["a + b"], [a + b], "must be a SymPy polynomial"),
+        ([a + b, b + c], [a + b + c], r"b appears in both left\[0\] and left\[1\]"),
+        ([a + b], [a + b + c], "c appears in no polynomial on the left"),
+    ],
+)
+def test_refusals(left, right, message):
+    with pytest.raises(bo.ModelError, match=message):
+        build(left, right)
+
+
+def test_an_unstable_polynomial_is_refused_in_its_own_symbols():
+    sides = [a * b + c * d], [a + c, b + d]
+    with pytest.raises(bo.ModelError, match=r"left\[0\].*not a matroid") as error:
+        build(*sides)
+    assert {error.value.witness.first, error.value.witness.second} == {(a, b), (c, d)}
+    assert bo.solve(build(*sides, check=False)).bound is None
