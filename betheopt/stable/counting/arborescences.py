@@ -1,0 +1,128 @@
+"""Spanning trees in which every vertex but one picks one of its edges: Tutte's theorem.
+
+Z is the determinant of the directed Laplacian without the root. Eliminating a vertex joins its
+neighbours by new arcs, and takes its pivot as a sum of arcs, so no step subtracts.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
+
+from betheopt.arrays import Floats, Ints, offsets
+from betheopt.stable.counting import residues
+from betheopt.stable.counting.discriminant import lone_node
+from betheopt.stable.counting.parts import Advance, Job, Method, Part
+from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.nodes.spanning_tree import SpanningTree
+
+
+class Arcs(NamedTuple):
+    """Each edge leads from the vertex that may pick it to a parent. The root comes last."""
+
+    children: Ints
+    parents: Ints
+
+
+class Arborescences(Method):
+    """One spanning-tree node, whose edges are grouped by the vertex that they lead from."""
+
+    name = "directed matrix-tree theorem"
+
+    def __init__(
+        self, part: Part, arcs: Arcs, log_weights: Floats, rationals: Rationals, marginals: bool
+    ) -> None:
+        self.part, self.arcs, self.log_weights = part, arcs, log_weights
+        self.rationals, self.marginals = rationals, marginals
+        self.size = int(arcs.children.max()) + 1
+        # Fill stays inside the band, and the root's column.
+        band = np.abs(arcs.children - arcs.parents)[arcs.parents < self.size].max(initial=0) + 1
+        self.updates = self.size * min(float(band) ** 2, self.size**2 / 3)
+        self.seconds = (5e-5 * self.size + 2e-8 * self.updates) * (2 if marginals else 1)
+
+    @staticmethod
+    def arcs_of(part: Part, side: int, rationals: Rationals) -> Arcs | None:
+        """The directions, if each group of edges has a vertex of its own in common."""
+        groups = part.nodes[1 - side]
+        if not lone_node(part, side) or (groups.ranks != 1).any() or groups.optional.any():
+            return None
+        tree, _, positions, rest = rationals.origin(side, part.nodes[side].numbers[0], part.edges)
+        if not isinstance(tree, SpanningTree):
+            return None
+        shape = (tree.ends.max() + 1,) * 2
+        contracted = sp.coo_array((np.ones(rest.sum()), tuple(tree.ends[rest].T)), shape)
+        count, merged = connected_components(contracted, directed=False)
+        ends, shape = merged[tree.ends[positions]], (len(groups), count)
+        touches = sp.csr_array((np.ones(ends.size), (groups.owner.repeat(2), ends.ravel())), shape)
+        touches.data = touches.data == groups.degrees.repeat(np.diff(touches.indptr))
+        touches.eliminate_zeros()
+        vertices = maximum_bipartite_matching(touches, perm_type="column")
+        if (vertices < 0).any():
+            return None
+        numbers = np.full(count, len(groups))
+        numbers[vertices] = np.arange(len(groups))
+        return Arcs(groups.owner, numbers[ends.sum(axis=1) - vertices[groups.owner]])
+
+    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+        logs, pivots = np.full((self.size, self.size + 1), -np.inf), np.empty(self.size)
+        np.logaddexp.at(logs, self.arcs, self.log_weights)
+        for vertex in range(self.size):
+            children, parents = _neighbours(logs, vertex)
+            pivots[vertex] = np.logaddexp.reduce(logs[vertex, parents])
+            block = np.ix_(children, parents)
+            detours = logs[children, vertex, None] + (logs[vertex, parents] - pivots[vertex])
+            logs[block] = np.logaddexp(logs[block], detours)
+            advance(self.seconds / self.size)
+        return pivots.sum() + self._log_tree_value(), self._marginals(
+            logs, pivots
+        ) if self.marginals else None
+
+    def _log_tree_value(self) -> float:
+        """Presolve's minor gives all its trees one value, which need not be 1."""
+        node: Any = lone_node(self.part, 0) or lone_node(self.part, 1)
+        return node.log_values(node.greedy(np.zeros(len(node.edges))))[0]
+
+    def _marginals(self, logs: Floats, pivots: Floats) -> Floats:
+        """The derivatives of log Z by the logarithms of the arcs, last vertex first."""
+        uses = np.zeros(logs.shape)
+        for vertex in reversed(range(self.size)):
+            children, parents = _neighbours(logs, vertex)
+            block, steps = np.ix_(children, parents), logs[vertex, parents] - pivots[vertex]
+            detours = uses[block] * _share(logs[children, vertex, None] + steps, logs[block])
+            uses[children, vertex] = detours.sum(axis=1)
+            uses[vertex, parents] = detours.sum(axis=0) + (1 - detours.sum()) * np.exp(steps)
+        return np.clip(uses[self.arcs] * _share(self.log_weights, logs[self.arcs]), 0, 1)
+
+    def count(self, log_z: float) -> Job:
+        order = np.argsort(self.arcs.children)
+        children, parents = self.arcs.children[order], self.arcs.parents[order]
+        weights = self.rationals.weights(self.part.edges[order])
+        integers, scale = residues.cleared(weights, offsets(np.bincount(children)))
+        laplacian = np.zeros((self.size, self.size + 1), dtype=object)
+        np.add.at(laplacian, (children, children), integers.astype(object))
+        np.subtract.at(laplacian, (children, parents), integers.astype(object))
+        cells = np.nonzero(laplacian[:, :-1])
+        count = residues.primes_needed(log_z + math.log(scale))
+        seconds = 2e-10 * math.sqrt(self.updates * self.size**3 / 3) + 1e-8 * self.size**2
+
+        def residue(prime: int, advance: Advance) -> float:
+            matrix = np.zeros((1, self.size, self.size))
+            matrix[0][cells] = residues.reduced(laplacian[cells], prime)
+            advance(seconds)
+            return residues.determinants(matrix, float(prime))[0]
+
+        return residues.job(residue, count, seconds, Fraction(1, scale), laplacian[cells])
+
+
+def _neighbours(logs: Floats, vertex: int) -> tuple[Ints, Ints]:
+    """The later vertices with an arc to this one, and those with an arc from it."""
+    later = vertex + 1
+    into, out_of = logs[later:, vertex], logs[vertex, later:]
+    return later + np.flatnonzero(into > -np.inf), later + np.flatnonzero(out_of > -np.inf)
+
+
+def _share(log_part: Floats, log_whole: Floats) -> Floats:
+    return np.exp(np.minimum(log_part - log_whole, 0))

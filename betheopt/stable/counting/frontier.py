@@ -1,0 +1,150 @@
+"""The frontier recursion: decide one edge at a time, and remember only the unfinished nodes.
+
+Every term is positive, so nothing cancels. The same recursion runs on floats and on residues.
+"""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from betheopt.arrays import Floats, Ints
+from betheopt.stable.counting import residues
+from betheopt.stable.counting.layers import NO_PRIMES, Tape, accumulate, logs_of, trace, wide
+from betheopt.stable.counting.parts import Advance, Job, Method
+from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.schedule import Schedule
+
+STATE_SECONDS = 1.5e-8
+_EDGE_SECONDS = 1e-6
+_LANE_SECONDS = 1.5e-9
+_MARGINALS_COST = 4
+_MEMORY = 4e9
+_STATE_BYTES = 150
+_MOST_LANES = 64
+
+
+class _Layer(NamedTuple):
+    """The states before a step, each with the sum over the paths that reach it."""
+
+    step: int
+    keys: Ints
+    sums: Floats
+
+
+class Frontier(Method):
+    """Z as a sum over paths through layers of states, for any nodes and any weights."""
+
+    name = "frontier recursion"
+
+    def __init__(
+        self, schedule: Schedule, log_weights: Floats, rationals: Rationals, marginals: bool
+    ) -> None:
+        self.schedule, self.rationals, self.marginals = schedule, rationals, marginals
+        self.log_weights, states = log_weights, schedule.states
+        self.states, self.widest = states.sum(), states.max()
+        self.pass_seconds = STATE_SECONDS * self.states + _EDGE_SECONDS * len(states)
+        self.seconds = self.pass_seconds * (_MARGINALS_COST if marginals else 1)
+        self.seconds += schedule.graph.listing_seconds
+        # Marginals keep about the geometric mean of one layer and all of them.
+        kept = math.sqrt(self.states * self.widest) / 2 if marginals else 0
+        if (self.widest + kept) * _STATE_BYTES > _MEMORY:
+            self.seconds = math.inf
+
+    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+        graph, listings = self.schedule.graph, self.schedule.listings
+        log_f = {node: own.log_f for node, own in listings.items()}
+        factors = wide(self._factors(0.0, self.log_weights, graph.log_empty[graph.optional], log_f))
+        one = np.array([[1.0, 0.0]])
+        layer = _Layer(0, np.zeros(1, np.int64), one)
+        checkpoints, spacing = [layer], 1
+        for count, (_, _, layer) in enumerate(self._onward(checkpoints[0], factors, advance), 1):
+            if self.marginals and count % spacing == 0:
+                checkpoints.append(layer)
+                if len(checkpoints) > 4 * spacing:
+                    checkpoints, spacing = checkpoints[::2], 2 * spacing
+        if not len(layer.keys):
+            return -math.inf, None
+        log_z = float(logs_of(layer.sums)[0])
+        if not self.marginals:
+            return log_z, None
+        flows, onward = np.zeros_like(factors), one
+        for checkpoint in reversed(checkpoints):
+            tapes = list(islice(self._onward(checkpoint, factors, advance), spacing))
+            for tape, sums, _ in reversed(tapes):
+                onward = _backward(tape, sums, onward, factors, flows)
+        left, taken = logs_of(flows[: 2 * len(self.log_weights)]).reshape(-1, 2).T
+        return log_z, expit(taken - left)[np.argsort(self.schedule.order)]
+
+    def count(self, log_z: float) -> Job:
+        schedule, graph, rationals = self.schedule, self.schedule.graph, self.rationals
+        empties = [
+            rationals.empties(side, nodes.numbers[nodes.optional])
+            for side, nodes in enumerate(graph.part.nodes)
+        ]
+        values = {
+            node: rationals.values(graph.sides[node], graph.numbers[node], own.edges, own.bases)
+            for node, own in schedule.listings.items()
+        }
+        factors = self._factors(
+            1, rationals.weights(graph.part.edges), np.concatenate(empties), values
+        )
+        # Every path takes one factor from each step, so each step may be scaled on its own.
+        starts = np.append(np.sort(schedule.program[0]["label"]), len(factors))
+        integers, scale = residues.cleared(factors, starts)
+        count = residues.primes_needed(log_z + math.log(scale))
+        room = _MEMORY / 4 / (24 * self.widest + 8 * len(integers))
+        passes = math.ceil(count / np.clip(int(room), 1, _MOST_LANES))
+
+        def run(advance: Advance) -> Fraction:
+            moduli, found = residues.primes(count), []
+            for lanes in np.array_split(moduli, passes):
+                layer = _Layer(0, np.zeros(1, np.int64), np.ones((1, len(lanes))))
+                reduced = residues.reduced(integers, lanes.tolist())
+                for _, _, layer in self._onward(layer, reduced, advance, lanes.astype(float)):  # noqa: B020
+                    pass
+                found += layer.sums[0].tolist()
+            return Fraction(residues.recombined(found, moduli), scale)
+
+        seconds = passes * self.pass_seconds + count * self.states * _LANE_SECONDS
+        return Job(seconds + residues.conversion_seconds(integers, count), run)
+
+    def _factors(self, one: Any, weights: Any, empties: Any, values: dict[int, Any]) -> Any:
+        """The factor of each label, as logarithms or as exact numbers."""
+        schedule, firsts = self.schedule, self.schedule.first_labels
+        factors = np.full(firsts[-1], one, dtype=weights.dtype)
+        factors[1 : firsts[0] : 2] = weights[schedule.order]
+        factors[firsts[:-1][schedule.graph.optional]] = empties
+        for node, own in values.items():
+            factors[firsts[node] : firsts[node + 1]] = own
+        return factors
+
+    def _onward(
+        self, layer: _Layer, factors: Floats, advance: Advance, primes: Floats = NO_PRIMES
+    ) -> Iterator[tuple[Tape, Floats, _Layer]]:
+        """Each tape from `layer` to the end, with the sums at its states and its last layer."""
+        steps, slots, jumps = self.schedule.program
+        while layer.step < len(steps):
+            tape = trace(steps, slots, jumps, layer.step, layer.keys)
+            sums = np.zeros((tape.states, factors.shape[1]))
+            sums[: len(layer.keys)] = layer.sums
+            accumulate(sums, tape.heads, sums, tape.tails, factors, tape.labels, primes)
+            advance(self.pass_seconds * (tape.next_step - layer.step) / len(steps))
+            layer = _Layer(tape.next_step, tape.keys, sums[tape.states - len(tape.keys) :])
+            yield tape, sums, layer
+
+
+def _backward(tape: Tape, sums: Floats, last: Floats, factors: Floats, flows: Floats) -> Floats:
+    """The sums over paths onward from each state. Each label's share of Z is added to `flows`."""
+    onward, shares = np.zeros_like(sums), np.zeros_like(sums, shape=(len(tape.tails), 2))
+    onward[len(sums) - len(tape.keys) :] = last[: len(tape.keys)]
+    tails, heads, labels = (arcs[::-1].copy() for arcs in tape[:3])
+    arcs = np.arange(len(tails), dtype=np.int32)
+    accumulate(onward, tails, onward, heads, factors, labels, NO_PRIMES)
+    accumulate(shares, arcs, onward, heads, factors, labels, NO_PRIMES)
+    accumulate(flows, labels, sums, tails, shares, arcs, NO_PRIMES)
+    return onward

@@ -1,0 +1,152 @@
+"""The frontier recursion's inner loops: tracing layers of states, and summing over their arcs.
+
+A state packs one digit for each open node into an integer, with the node that closes next in the
+lowest bits. Every move then keeps the states in order, so a layer is a merge of two sorted lists.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints
+from betheopt.kernels import inline_kernel, kernel
+from betheopt.stable.counting.residues import multiply_add
+
+KEY_BITS = 62
+
+# What a step does to one of its two nodes, the one in the lower bits first.
+SLOT = np.dtype(
+    [(name, np.int64) for name in ("shift", "width", "opened", "least", "most", "jumps")]
+)
+# A step decides an edge, or else closes a node and weighs its final digit.
+STEP = np.dtype([(name, np.int64) for name in ("label", "closes", "dropped")])
+
+_RADIX = 2.0**256
+_LOG_RADIX = math.log(_RADIX)
+_TAPE_ARCS = 1 << 16
+NO_PRIMES = np.zeros(0)
+
+
+class Tape(NamedTuple):
+    """The arcs of some steps, in order, with their states numbered from 0.
+
+    The first states are those that the steps began with, and the last ones are `keys`.
+    """
+
+    tails: Ints
+    heads: Ints
+    labels: Ints
+    states: int
+    keys: Ints
+    next_step: int
+
+
+def trace(steps: Ints, slots: Ints, jumps: Ints, step: int, keys: Ints) -> Tape:
+    """Take as many steps from the states `keys` as fit on one tape, and at least one."""
+    room = max(2 * len(keys), _TAPE_ARCS) + 1
+    arcs, states = np.empty((3, room), np.int32), np.empty(len(keys) + room, np.int64)
+    states[: len(keys)] = keys
+    moves = np.empty((4, room // 2 + 2), np.int64)
+    step, first, last, count = _trace(steps, slots, jumps, step, states, len(keys), arcs, moves)
+    return Tape(arcs[0, :count], arcs[1, :count], arcs[2, :count], last, states[first:last], step)
+
+
+@kernel
+def _trace(
+    steps: Ints, slots: Ints, jumps: Ints, step: int, keys: Ints, last: int, arcs: Ints, moves: Ints
+) -> tuple[int, int, int, int]:
+    first = count = 0
+    while step < len(steps) and count + 2 * (last - first) < arcs.shape[1]:
+        label, dropped = steps[step].label, steps[step].dropped
+        low, high = slots[step, 0], slots[step, 1]
+        leaving = taking = 0
+        for state in range(first, last):
+            key = _widened(_widened(keys[state], low.shift, low.opened), high.shift, high.opened)
+            low_leaves, low_gain = _options(key, low, jumps)
+            high_leaves, high_gain = _options(key, high, jumps)
+            moves[0, leaving], moves[1, leaving] = key >> dropped, state
+            leaving += low_leaves & high_leaves
+            key += (low_gain << low.shift) + (high_gain << high.shift)
+            moves[2, taking], moves[3, taking] = key >> dropped, state
+            taking += (low_gain >= 0) & (high_gain >= 0)
+        moves[0, leaving] = moves[2, taking] = 1 << KEY_BITS
+        final_digit = (1 << dropped) - 1 if steps[step].closes else 0
+        first, previous, left, taken = last, -1, 0, 0
+        for arc in range(count, count + leaving + taking):
+            takes = moves[2, taken] < moves[0, left]
+            key = min(moves[0, left], moves[2, taken])
+            tail = moves[3, taken] if takes else moves[1, left]
+            left, taken = left + 1 - takes, taken + takes
+            last += key != previous
+            keys[last - 1] = previous = key
+            arcs[0, arc], arcs[1, arc] = tail, last - 1
+            arcs[2, arc] = label + takes + (keys[tail] & final_digit)
+        count += leaving + taking
+        step += 1
+    return step, first, last, count
+
+
+@inline_kernel
+def _widened(key: int, shift: int, width: int) -> int:
+    """The key with a new digit of 0 at `shift`."""
+    return (key >> shift << (shift + width)) | (key & ((1 << shift) - 1))
+
+
+@inline_kernel
+def _options(key: int, slot: np.record, jumps: Ints) -> tuple[bool, int]:
+    """Whether a node can leave the edge, and its digit's gain on taking it: negative if barred."""
+    digit = (key >> slot.shift) & ((1 << slot.width) - 1)
+    if slot.jumps < 0:
+        return digit >= slot.least, 1 if digit < slot.most else -1
+    gain = jumps[slot.jumps + digit] - digit
+    return gain != 0, gain
+
+
+def wide(logs: Floats) -> Floats:
+    """e^logs as rows (m, k) that stand for m 2^(256 k), so that nothing overflows or underflows."""
+    powers = np.rint(logs / _LOG_RADIX)
+    rest = np.clip(logs - powers * _LOG_RADIX, -_LOG_RADIX / 2, _LOG_RADIX / 2)
+    return np.stack([np.exp(rest), powers], axis=1)
+
+
+def logs_of(numbers: Floats) -> Floats:
+    """The inverse of `wide`."""
+    with np.errstate(divide="ignore"):
+        return np.log(numbers[:, 0]) + numbers[:, 1] * _LOG_RADIX
+
+
+@kernel
+def accumulate(
+    sums: Floats, at: Ints, a: Floats, at_a: Ints, b: Floats, at_b: Ints, primes: Floats
+) -> None:
+    """sums[at] += a[at_a] b[at_b], one after another. Rows are residues, or else wide floats."""
+    reciprocals = np.empty(len(primes))
+    for lane in range(len(primes)):
+        reciprocals[lane] = 1 / primes[lane]
+    for arc in range(len(at)):
+        s, i, j = np.uint32(at[arc]), np.uint32(at_a[arc]), np.uint32(at_b[arc])
+        if len(primes) == 0:
+            mantissa, power = _normalised(a[i, 0] * b[j, 0], a[i, 1] + b[j, 1])
+            own = sums[s, 1] if sums[s, 0] > 0 else -np.inf
+            top = max(power, own)
+            mantissa = mantissa * _scale(top - power) + sums[s, 0] * _scale(top - own)
+            sums[s, 0], sums[s, 1] = _normalised(mantissa, top)
+        for lane in range(len(primes)):
+            sums[s, lane] = multiply_add(
+                a[i, lane], b[j, lane], sums[s, lane], primes[lane], reciprocals[lane]
+            )
+
+
+@inline_kernel
+def _normalised(mantissa: float, power: float) -> tuple[float, float]:
+    if mantissa > _RADIX**0.5:
+        return mantissa / _RADIX, power + 1
+    if mantissa < _RADIX**-0.5:
+        return mantissa * _RADIX, power - 1 if mantissa > 0 else -np.inf
+    return mantissa, power
+
+
+@inline_kernel
+def _scale(lag: float) -> float:
+    return 1.0 if lag == 0 else 1 / _RADIX if lag == 1 else 0.0

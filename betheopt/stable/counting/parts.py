@@ -1,0 +1,188 @@
+"""The independent parts of a presolved model, and what a method of counting one must answer."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from betheopt.arrays import Floats, Ints, Mask, offsets
+from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.presolve import Reduction
+from betheopt.stable.side import Side
+
+_SMALL_STATES = 300  # A part with no more joint states on one side needs no search for a method.
+_BUNDLE_EDGES = 2000
+
+Advance = Callable[[float], Any]
+
+
+class Job(NamedTuple):
+    """An exact count that has been priced but not run."""
+
+    seconds: float
+    run: Callable[[Advance], int | Fraction]
+
+
+class Method(ABC):
+    """One way to sum over a part. Costs are nominal seconds, which `advance` reports as spent."""
+
+    name: str
+    seconds: float
+
+    @abstractmethod
+    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+        """log Z, and the marginals of the part's edges if the method was priced for them."""
+
+    @abstractmethod
+    def count(self, log_z: float) -> Job:
+        """Z in exact arithmetic, given the result of `evaluate`."""
+
+
+class Nodes:
+    """The nodes of one side that meet a part, numbered from 0.
+
+    Attributes:
+        numbers: Their numbers in the presolved side.
+        owner: The node of each of the part's edges.
+        counters: The cardinality nodes, whose state is a count.
+    """
+
+    def __init__(self, side: Side, edges: Ints, counters: Mask) -> None:
+        self.numbers, self.owner, self.degrees = np.unique(
+            side.owner[edges], return_inverse=True, return_counts=True
+        )
+        self.ranks, self.log_empty = side.ranks[self.numbers], side.log_empty[self.numbers]
+        self.optional, self.counters = side.optional[self.numbers], counters[self.numbers]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Free edges that share no node with the others: one connected part, or several small ones.
+
+    Attributes:
+        edges: Their numbers among the free edges. Each connected part's are consecutive.
+        small_side: For small parts, a side whose nodes have few joint states.
+        plans: Whatever a method has worked out from the structure alone.
+    """
+
+    reduction: Reduction
+    edges: Ints
+    counters: tuple[Mask, Mask]
+    small_side: int | None
+    plans: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.reduction.left, self.reduction.right
+
+    @property
+    def connected(self) -> bool:
+        return self.reduction.parts[self.edges[0]] == self.reduction.parts[self.edges[-1]]
+
+    @cached_property
+    def nodes(self) -> tuple[Nodes, ...]:
+        """The left nodes and the right nodes."""
+        return tuple(Nodes(self.sides[k], self.edges, self.counters[k]) for k in (0, 1))
+
+    @cached_property
+    def cells(self) -> Ints | None:
+        """If the part is a matrix of cardinality nodes, the edge in each cell, or -1 for none."""
+        rows, columns = self.nodes
+        too_sparse = len(rows) * len(columns) > 50 * len(self.edges)
+        if too_sparse or not (rows.counters.all() and columns.counters.all()):
+            return None
+        cells = np.full((len(rows), len(columns)), -1)
+        cells[rows.owner, columns.owner] = np.arange(len(self.edges))
+        return cells if np.count_nonzero(cells >= 0) == len(self.edges) else None
+
+
+def parts_of(reduction: Reduction) -> tuple[Reduction, list[Part]]:
+    """An equivalent reduction that falls into as many parts as it can, and those parts."""
+    if "exact" not in reduction.programs:
+        untied = replace(reduction, programs={})
+        for name, other in (("left", "right"), ("right", "left")) if len(reduction.free) else ():
+            side = getattr(untied, name)
+            if (cut := _untied(side, getattr(untied, other), untied.parts)) is not side:
+                untied = replace(untied, **{name: cut})
+        reduction.programs["exact"] = [untied, _bundled(untied) if len(untied.free) else []]
+    untied, parts = reduction.programs["exact"]
+    return untied, parts
+
+
+def _untied(side: Side, other: Side, labels: Ints) -> Side:
+    """Cut up each counter that only adds up the ranks of all the other side's nodes in its part."""
+    own, others = (labels[nodes.edges[nodes.starts[:-1]]] for nodes in (side, other))
+    ties = (np.bincount(own) == 1) & (np.bincount(others) > 1)
+    ties &= np.bincount(others, other.optional) == 0
+    cut = ties[own] & _counters(side) & ~side.optional
+    if not cut.any():
+        return side
+    edges = np.flatnonzero(_counters(side)[side.owner])
+    nodes = np.where(cut[side.owner], len(cut) + other.owner, side.owner)[edges]
+    kept, degrees = np.unique(nodes, return_counts=True)
+    counters = Cardinalities(
+        edges[np.argsort(nodes, kind="stable")],
+        offsets(degrees),
+        np.append(side.ranks, other.ranks)[kept],
+        np.append(side.log_empty, other.log_empty)[kept],
+    )
+    return Side([counters, *(b for b in side.batches if not isinstance(b, Cardinalities))])
+
+
+def _bundled(reduction: Reduction) -> list[Part]:
+    """The parts, with the small ones in bundles so that Python does not visit each."""
+    labels, sides = reduction.parts, (reduction.left, reduction.right)
+    counters = _counters(sides[0]), _counters(sides[1])
+    log_states = np.array([*map(_log_states, sides, counters, (labels, labels))])
+    small = log_states.min(axis=0) <= math.log(_SMALL_STATES)
+    for side, own in zip(sides, counters, strict=True):
+        unlistable = ~own & (_log_bases(side) > math.log(_SMALL_STATES))
+        small[labels[side.edges[side.starts[:-1][unlistable]]]] = False
+    small_sides = np.where(small, log_states.argmin(axis=0), -1)
+    order = np.argsort(small_sides, kind="stable")
+    starts, small_sides = offsets(np.bincount(labels)[order])[:-1], small_sides[order]
+    begins = (small_sides < 0) | (np.diff(small_sides, prepend=-1) > 0)
+    begins |= np.diff(starts // _BUNDLE_EDGES, prepend=-1) > 0
+    groups = np.split(np.argsort(np.argsort(order)[labels], kind="stable"), starts[begins][1:])
+    return [
+        Part(reduction, edges, counters, None if side < 0 else side)
+        for edges, side in zip(groups, small_sides[begins].tolist(), strict=True)
+    ]
+
+
+def batch_of(side: Side, node: int) -> tuple[Node, int]:
+    """The batch that holds a node, and the node's number in it."""
+    for batch in side.batches:
+        if node < len(batch.ranks):
+            break
+        node -= len(batch.ranks)
+    return batch, node
+
+
+def log_binomial(n: Any, k: Any) -> Floats:
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+
+def _counters(side: Side) -> Mask:
+    kinds = [isinstance(batch, Cardinalities) for batch in side.batches]
+    return np.repeat(kinds, [len(batch.ranks) for batch in side.batches])
+
+
+def _log_bases(side: Side) -> Floats:
+    return log_binomial(np.diff(side.starts), side.ranks)
+
+
+def _log_states(side: Side, counters: Mask, labels: Ints) -> Floats:
+    """For each connected part, a bound on the joint states of its nodes on one side."""
+    logs = np.where(counters, np.log1p(side.ranks), _log_bases(side))
+    return np.bincount(labels[side.edges[side.starts[:-1]]], logs)

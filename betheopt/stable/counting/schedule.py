@@ -1,0 +1,204 @@
+"""From an order of the edges to the steps of the frontier recursion, and a bound on its states."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from betheopt.arrays import Floats, Ints, Mask, offsets
+from betheopt.kernels import kernel
+from betheopt.stable.counting.layers import KEY_BITS, SLOT, STEP
+from betheopt.stable.counting.listing import Listing, listing, listing_price
+from betheopt.stable.counting.parts import Part, log_binomial
+
+_FEW_STATES = 300  # A bound this small is not worth sharpening.
+
+
+class Graph:
+    """A part's nodes in one numbering, the left ones first.
+
+    Attributes:
+        ends: The left node and the right node of each edge.
+        listed: The nodes whose state is a row of a list of bases, and not a count.
+        digits: How many values each node's state can take.
+    """
+
+    def __init__(self, part: Part) -> None:
+        left, right = part.nodes
+        self.part, self.sides = part, np.repeat([0, 1], [len(left), len(right)])
+        self.ends = np.stack([left.owner, len(left) + right.owner], axis=1)
+        self.numbers, self.degrees, self.ranks, self.log_empty, counters = (
+            np.concatenate([getattr(left, name), getattr(right, name)])
+            for name in ("numbers", "degrees", "ranks", "log_empty", "counters")
+        )
+        self.listed, self.optional = ~counters, self.log_empty > -np.inf
+        self.digits, self.listing_seconds = self.ranks + 1.0, 0.0
+        for node in np.flatnonzero(self.listed):
+            side = part.sides[self.sides[node]]
+            self.digits[node], seconds = listing_price(side, self.numbers[node])
+            self.listing_seconds += seconds
+
+    @cached_property
+    def listings(self) -> dict[int, Listing]:
+        return {
+            node: listing(self.part.sides[self.sides[node]], self.numbers[node])
+            for node in np.flatnonzero(self.listed).tolist()
+        }
+
+    def window(self, nodes: Ints, seen: Ints) -> tuple[Ints, Ints]:
+        """The fewest and the most edges that nodes can have taken of the first `seen`."""
+        ranks = self.ranks[nodes]
+        least = np.where(self.optional[nodes], 0, ranks - self.degrees[nodes] + seen)
+        return np.maximum(least, 0), np.minimum(seen, ranks)
+
+    def log_states(self, nodes: Ints, seen: Ints) -> Floats:
+        """A bound on the states of nodes after `seen` of their edges; one state once closed."""
+        least, most = self.window(nodes, seen)
+        prefixes = np.minimum(seen * math.log(2), np.log(self.digits[nodes]))
+        logs = np.where(self.listed[nodes], prefixes, np.log(most - least + 1))
+        return np.where(seen < self.degrees[nodes], logs, 0.0)
+
+
+class Schedule:
+    """The recursion that decides a part's edges in the given `order`.
+
+    Each step multiplies by one factor, which a label names. The t-th edge has the labels 2t and
+    2t + 1, for leaving and taking it. Each `weighed` node then has one for each final digit.
+
+    Attributes:
+        states: A bound on the number of states after each edge; infinite if keys would overflow.
+    """
+
+    def __init__(self, graph: Graph, order: Ints) -> None:
+        self.graph, self.order, self.ends = graph, order, graph.ends[order]
+        by_node, starts = np.argsort(self.ends, axis=None, kind="stable"), offsets(graph.degrees)
+        seen = np.empty(self.ends.size, dtype=np.int64)
+        seen[by_node] = np.arange(1, len(seen) + 1) - np.repeat(starts[:-1], graph.degrees)
+        self.seen, self.last = seen.reshape(-1, 2), by_node[starts[1:] - 1] // 2
+        self.weighed = graph.listed | graph.optional
+        self.least, self.most = graph.window(self.ends, self.seen)
+        self.states = self._bound_states()
+
+    def _bound_states(self) -> Floats:
+        graph, ends = self.graph, self.ends
+        opens, closes = self.seen == 1, self.seen == graph.degrees[ends]
+        widths = np.ceil(np.log2(graph.digits))[ends]
+        freed = (widths * closes).sum(axis=1)
+        if (np.cumsum((widths * opens).sum(axis=1) - freed) + freed).max() > KEY_BITS:
+            return np.full(len(ends), np.inf)
+        logs = graph.log_states(ends, self.seen)
+        log_product = np.cumsum((logs - graph.log_states(ends, self.seen - 1)).sum(axis=1))
+        states = np.exp(log_product)
+        if states.max() > _FEW_STATES:
+            counted = ~graph.listed[ends] & ~closes
+            states *= _balanced_share(ends, self.least, self.most, counted)
+        # States are also no more numerous than the choices of either side alone.
+        log_bases = log_binomial(graph.degrees + graph.optional, graph.ranks)
+        log_bases = np.where(graph.listed, np.log(graph.digits), log_bases)
+        log_choices = np.cumsum(log_bases[ends] * opens, axis=0).min(axis=1)
+        return np.clip(states, 1, np.exp(np.minimum(log_choices, KEY_BITS)))
+
+    @cached_property
+    def listings(self) -> dict[int, Listing]:
+        """The listed nodes' bases, sorted as their digits number them."""
+        edges = self.graph.part.edges[self.order]
+        sorter = np.argsort(edges)
+        return {
+            node: own.sorted_along(sorter[np.searchsorted(edges, own.edges, sorter=sorter)])
+            for node, own in self.graph.listings.items()
+        }
+
+    @cached_property
+    def digits(self) -> Ints:
+        digits = self.graph.ranks + 1
+        digits[self.graph.listed] = [len(own.bases) for own in self.listings.values()]
+        return digits
+
+    @cached_property
+    def first_labels(self) -> Ints:
+        """Where each node's labels start, and then where the last ones end."""
+        return 2 * len(self.order) + offsets(self.digits * self.weighed)
+
+    @cached_property
+    def program(self) -> tuple[Ints, Ints, Ints]:
+        """The steps, their slots and the tries, as `layers.trace` takes them."""
+        graph, ends = self.graph, self.ends
+        widths = np.frexp(self.digits - 1)[1].astype(np.int64)
+        closing = 4 * self.last + 2 * self.weighed + graph.sides
+        opens, closes = self.seen == 1, self.seen == graph.degrees[ends]
+        first_jumps = offsets(graph.listed * self.digits * graph.degrees)
+        deciding = np.empty(ends.shape, SLOT)
+        deciding["shift"] = _shifts(ends, closing, widths, opens)
+        deciding["width"], deciding["opened"] = widths[ends], widths[ends] * opens
+        deciding["least"], deciding["most"] = self.least, self.most
+        jumps = first_jumps[ends] + (self.seen - 1) * self.digits[ends]
+        deciding["jumps"] = np.where(graph.listed[ends], jumps, -1)
+
+        weighed = np.flatnonzero(self.weighed)
+        steps = np.zeros(len(ends) + len(weighed), STEP)
+        steps["label"] = np.concatenate([2 * np.arange(len(ends)), self.first_labels[weighed]])
+        steps["closes"][len(ends) :] = 1
+        unweighed = (widths[ends] * (closes & ~self.weighed[ends])).sum(axis=1)
+        steps["dropped"] = np.concatenate([unweighed, widths[weighed]])
+        slots = np.zeros((len(steps), 2), SLOT)
+        slots["jumps"] = -1
+        slots[: len(ends)] = np.take_along_axis(deciding, np.argsort(closing[ends]), axis=1)
+        times = np.argsort(np.concatenate([4 * np.arange(len(ends)), closing[weighed]]))
+        tries = [own.jumps().ravel() for own in self.listings.values()]
+        return steps[times], slots[times], np.concatenate([np.zeros(0, np.int32), *tries])
+
+
+@kernel
+def _shifts(ends: Ints, closing: Ints, widths: Ints, opens: Mask) -> Ints:
+    """For both nodes of each edge, the bits of the open nodes that close before it."""
+    shifts, frontier, size = np.zeros_like(ends), np.empty(len(widths), np.int64), 0
+    for time in range(len(ends)):
+        for side in range(2):
+            if opens[time, side] and widths[ends[time, side]]:
+                frontier[size] = ends[time, side]
+                size += 1
+        before, size = size, 0
+        for place in range(before):
+            node = frontier[place]
+            for side in range(2):
+                shifts[time, side] += widths[node] * (closing[node] < closing[ends[time, side]])
+            frontier[size] = node
+            size += closing[node] // 4 > time
+    return shifts
+
+
+@kernel
+def _balanced_share(ends: Ints, least: Ints, most: Ints, counted: Mask) -> Floats:
+    """After each edge, the share of the open counts at which both sides can have taken as many.
+
+    Each count lies in a window. Measured from its bottom on the left and from its top on the
+    right, the `counted` ones and the slack of the other nodes must add up to `excess`.
+    """
+    lows, spans = np.zeros(ends.size, np.int64), np.zeros(ends.size, np.int64)
+    frontier, shares = np.zeros(KEY_BITS + 2, np.int64), np.zeros(len(ends))
+    size = excess = all_spans = 0
+    for time in range(len(ends)):
+        before, size = size, 0
+        for place in range(before):
+            frontier[size] = node = frontier[place]
+            size += node != ends[time, 0] and node != ends[time, 1]
+        for side in range(2):
+            node, span = ends[time, side], most[time, side] - least[time, side]
+            low = -most[time, side] if side else least[time, side]
+            excess, all_spans = excess - low + lows[node], all_spans + span - spans[node]
+            lows[node], spans[node], frontier[size] = low, span, node
+            size += counted[time, side] and span > 0
+        total = 0
+        for place in range(size):
+            total += spans[frontier[place]]
+        at_most = np.zeros(max(min(total, excess), 0) + 1)  # the distribution function of their sum
+        at_most[:] = 1.0
+        for place in range(size):
+            values = spans[frontier[place]] + 1
+            for k in range(1, len(at_most)):
+                at_most[k] += at_most[k - 1]
+            for k in range(len(at_most) - 1, -1, -1):
+                at_most[k] = (at_most[k] - (at_most[k - values] if k >= values else 0.0)) / values
+        too_few = min(excess - (all_spans - total), total) - 1
+        shares[time] = at_most[-1] - (at_most[too_few] if too_few >= 0 else 0.0)
+    return shares
