@@ -15,7 +15,7 @@ from betheopt.verbs import solve, spa
 
 
 class Trial(NamedTuple):
-    """One way of solving. `from_spa` is its value less the SPA's, and `error` says why it failed."""
+    """One way of solving. `from_spa` is its value less that of the sum-product algorithm."""
 
     method: str
     solver: str | None

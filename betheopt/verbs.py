@@ -136,9 +136,9 @@ def bounds(model: Any, **options: Any) -> Bounds:
     return _implementation("bounds", model)(model, **options)
 
 
-def corrected(model: Any) -> "Corrected":
+def corrected(model: Any, **options: Any) -> "Corrected":
     """The Bethe value of a real-stable model with its Gaussian correction: an estimate of Z."""
-    return _implementation("corrected", model)(model)
+    return _implementation("corrected", model)(model, **options)
 
 
 def estimate(model: Any, rtol: float = 0.01, rng: Any = None, **options: Any) -> "Estimate":

@@ -1,4 +1,8 @@
+import os
+
 from hypothesis import HealthCheck, settings
+
+os.environ["MPLBACKEND"] = "Agg"
 
 settings.register_profile(
     "quick",

@@ -84,6 +84,23 @@ def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
     return (Point.across(core, u) for u in newton_steps(residual_at, jacobian_at, u, wanted))
 
 
+def centred(point: Point) -> Point:
+    """The same marginals, with each node's fields shifted to cancel its share of the gradient.
+
+    A constant at a node acts as the multiplier of its margin. Shifts by the mean gradient,
+    weighted by the variances, fit those multipliers by least squares and tighten the bound.
+    """
+    logits, readings = point.left.logits, [point.left, point.right]
+    descent, variances = logits - point.edge_logits, expit(-np.abs(logits)) + 1e-300
+    for number, side in [*enumerate(point.core[:2])] * 3:
+        means = side.reduce(np.add, variances * descent) / side.reduce(np.add, variances)
+        shifts = np.where(side.optional, 0.0, means)
+        change, (fields, messages, log_p) = shifts[side.owner], readings[number]
+        readings[number] = Reading(fields + change, messages - change, log_p + shifts * side.ranks)
+        descent -= change
+    return Point(point.core, *readings)
+
+
 def _iterate(
     residual_at: Callable[[Floats], Floats],
     jacobian_at: Callable[[Floats], sp.csr_array],

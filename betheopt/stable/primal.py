@@ -16,7 +16,7 @@ from betheopt.errors import TooLargeError
 from betheopt.settings import Settings
 from betheopt.stable.certificate import Core, Point
 from betheopt.stable.entropy_program import EntropyProgram, Margins
-from betheopt.stable.fields import balance
+from betheopt.stable.fields import balance, centred
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.presolve import Reduction
 from betheopt.stable.scheme import Iterate, solve_step
@@ -94,7 +94,7 @@ class Primal:
             point = Point.at(self.core, u, near.right.fields - on_left[self.core.left.owner])
         else:
             point = self._fields(term - multipliers() @ self.margins.matrix, multipliers(), near)
-        point = point if warm and point.bracket.feasible else balance(point)
+        point = point if warm and point.bracket.feasible else centred(balance(point))
         logits = point.left.logits
         masses = expit(-np.abs(logits))
         slack_masses = np.exp(self._logs(point, logits)[len(logits) :])

@@ -89,6 +89,7 @@ class _Search:
                         # The value has settled but the bound has not. The bound depends on
                         # beliefs too small for a solver to see, and any messages give a valid one.
                         self.upper = min(self.upper, self.polished().bracket.upper)
+                    self._record(iterate)
                     stalls = stalls + 1 if rise < 0.01 else 0
                     if is_optimal(self.bracket, goal) or stalls >= _PATIENCE:
                         return None
@@ -106,30 +107,36 @@ class _Search:
         return self._polished
 
     def _add(self, iterate: Iterate) -> float:
-        """Record a program, and return how far it raised the lower bound."""
+        """Take in a program's point, and return how far it raised the lower bound."""
         point, value = iterate.point, -iterate.objective
         own = point.bracket if is_optimal(point.bracket, self.settings) else point.tightened()
         rise = value - self.lower if value > self.lower else 0.0
         if rise or not self.history or is_optimal(own, self.settings):
             self.best, self.lower = point, value
         self.upper = min(self.upper, own.upper)
-        self.history.append(iterate.run.step(float(own.lower), float(own.gap)))
-        self.settings.report(self.history[-1])
         return rise
+
+    def _record(self, iterate: Iterate) -> None:
+        value = float(iterate.point.bracket.lower)
+        self.history.append(iterate.run.step(value, max(float(self.upper) - value, 0.0)))
+        self.settings.report(self.history[-1])
 
 
 def _iterates(scheme: Scheme, warm: Point | None, settings: Settings) -> Iterator[Iterate]:
     """The accelerated sequence of programs. An optimal `warm` point starts the first solver."""
-    first = near = warm or scheme.first_point()
+    first = warm or scheme.first_point()
     ready = warm is not None and is_optimal(warm.bracket, settings)
-    least = np.inf
+    current: Iterate | None = None
 
     def solve_at(term: Floats) -> Iterate:
-        nonlocal near, least, ready
-        iterate = scheme.solve_at(term, near, warm=ready)
-        ready = False
-        if not iterate.objective > least + 1e-9 * max(1, abs(least)):
-            near, least = iterate.point, iterate.objective
+        nonlocal current
+        iterate = scheme.solve_at(term, current.point if current else first, ready and not current)
+        if (
+            not current
+            or np.array_equal(term, current.next_term)
+            or iterate.objective <= current.objective + 1e-9 * max(1, abs(current.objective))
+        ):
+            current = iterate
         return iterate
 
     return descend(solve_at, scheme.term_after(first))

@@ -36,7 +36,8 @@ def spa(
         raise ModelError(f"damping must lie in [0, 1), not {damping!r}")
     if result := settled(model):
         return result
-    point, history = propagate(model, settings, damping, accelerate)
+    goal = min(settings.tol / 4, AGREEMENT / 2)
+    point, history = propagate(model, settings, damping, accelerate, goal)
     bracket = certify(point)
     result = answer(model, point, bracket, is_optimal(bracket, settings), history=Rows(history))
     if result.status == "unconverged":
@@ -50,14 +51,21 @@ def spa(
 
 
 def propagate(
-    model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
+    model: StableModel,
+    settings: Settings,
+    damping: float | None = None,
+    accelerate: bool = True,
+    goal: float = 1e-12,
 ) -> tuple[Point, list[Step]]:
-    """The last point, converged or not, and the history. Each row's value is -F_#."""
+    """The last point, converged or not, and the history. Each row's value is -F_#.
+
+    The certificate is tried after each run of sweeps, or once no message moves by `goal`.
+    """
     core = model.core
     u = first_fields(model, core, settings.warm_start)
     history: list[Step] = []
     budget = settings.max_iters or _SWEEP_LIMIT
-    goal, clock, last_error = min(settings.tol / 4, AGREEMENT / 2), time.perf_counter(), math.inf
+    clock, last_error = time.perf_counter(), math.inf
     with progress("sum-product", "sweeps") as advance:
 
         def record(point: Point, solver: str = "Newton", count: int = 1) -> None:

@@ -1,0 +1,5 @@
+import sys
+
+from betheopt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,125 @@
+"""What a command prints: lines for people, and the same facts as JSON."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.report import Rows, format_exp
+from betheopt.result import Bounds, Exact, Result
+from betheopt.stable.layout import is_pandas
+
+_SHOWN_DIGITS = 40
+
+
+class Report:
+    """Each method adds one finding to `lines` and to `data`. Logarithms of 0 are JSON's null."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.data: dict[str, Any] = {}
+
+    def matrix(self, matrix: Any) -> None:
+        """The shape and labels that were read, so that a misread file cannot go unnoticed."""
+        labels = (
+            [_labels(axis) for axis in matrix.axes] if is_pandas(matrix, "DataFrame") else [[], []]
+        )
+        described = [
+            f"{name} labels {own[0]!r} to {own[-1]!r}" if own else f"no {name} labels"
+            for name, own in zip(("row", "column"), labels, strict=True)
+        ]
+        self.lines.append(
+            f"Read a {' x '.join(map(str, matrix.shape))} matrix: {'; '.join(described)}."
+        )
+        self.data |= {"shape": matrix.shape, "row_labels": labels[0], "column_labels": labels[1]}
+
+    def graph(self, model: Any) -> None:
+        self.lines.append(f"Read {model!r}.")
+        self.data["variables"] = len(model.cardinalities)
+
+    def bethe(self, result: Result, meaning: str) -> None:
+        value = result.log_z_bethe
+        self.data |= {
+            "z_is": meaning,
+            "status": result.status,
+            "log_z_bethe": _finite(value),
+            "z_bethe": format_exp(value),
+            "gap": result.gap,
+            "is_lower_bound": result.bound is not None,
+            "at_vertex": result.at_vertex,
+        }
+        self.lines.append(f"Z is {meaning}.")
+        if result.status == "infeasible":
+            self.data["witness"] = str(result.witness)
+            self.lines.append(f"Z = 0 (infeasible). {result.witness}")
+            return
+        gap = "" if result.gap is None else f", gap {result.gap:.1e}"
+        claim = "a lower bound on Z" if result.bound else "an approximation of Z, and no bound"
+        self.lines.append(f"log Z_B = {value:.11g} ({result.status}{gap})")
+        self.lines.append(f"Z_B = {format_exp(value)}, the Bethe value: {claim}")
+
+    def bounds(self, bounds: Bounds) -> None:
+        self.lines += bounds.lines()
+        self.data["bounds"] = vars(bounds) | {
+            "lower": _finite(bounds.lower),
+            "upper": _finite(bounds.upper),
+        }
+
+    def exact(self, exact: Exact) -> None:
+        # Python refuses to print integers of thousands of digits.
+        count = str(exact.count) if exact.count is not None and exact.log_z < 9000 else None
+        in_full = f" = {count}" if count and 6 < len(count) <= _SHOWN_DIGITS else ""
+        shown = count if count and len(count) <= 6 else format_exp(exact.log_z)
+        self.lines.append(f"Z = {shown}{in_full}, exactly (log Z = {exact.log_z:.11g})")
+        self.data["exact"] = {"log_z": _finite(exact.log_z), "count": count}
+
+    def estimate(self, estimate: Any) -> None:
+        self.lines.append(
+            f"Z is about {format_exp(estimate.log_z)}, with a standard error of "
+            f"{estimate.stderr:.2%}, by importance sampling (log Z = {estimate.log_z:.8g})"
+        )
+        self.data["estimate"] = {
+            "log_z": estimate.log_z,
+            "stderr": estimate.stderr,
+            "ess": estimate.ess,
+        }
+
+    def corrected(self, corrected: Any) -> None:
+        self.lines.append(
+            f"Z is about {format_exp(corrected.log_z)}, by the Gaussian correction, which is no "
+            f"bound (log Z = {corrected.log_z:.8g})"
+        )
+        self.data["corrected"] = {"log_z": corrected.log_z}
+
+    def marginals(self, marginals: Any) -> None:
+        if sp.issparse(marginals):
+            entries = marginals.tocoo()
+            rows = [
+                *map(list, zip(*(x.tolist() for x in (*entries.coords, entries.data)), strict=True))
+            ]
+            self.lines.append("Bethe marginals (row and column from 0, probability):")
+        else:
+            by_row = marginals.to_numpy() if is_pandas(marginals, "DataFrame") else marginals
+            rows = [np.asarray(row).tolist() for row in by_row]
+            self.lines.append("Bethe marginals:")
+        self.lines += [
+            " ".join(f"{x:.6f}" if isinstance(x, float) else str(x) for x in r) for r in rows
+        ]
+        self.data["marginals"] = rows
+
+    def comparison(self, trials: Rows[Any]) -> None:
+        self.lines += trials.lines()
+        self.data["trials"] = [
+            {name: _finite(cell) for name, cell in trial._asdict().items()} for trial in trials
+        ]
+
+
+def _labels(axis: Any) -> list[str]:
+    if is_pandas(axis, "RangeIndex"):
+        return []
+    return [" / ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in axis]
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

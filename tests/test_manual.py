@@ -1,0 +1,52 @@
+"""Every snippet of the README and the manual runs, and so does every example."""
+
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+from betheopt.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/gallery/*.py")])
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plt, "show", lambda: plt.gcf().savefig("picture.png", dpi=30))
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets_run(page):
+    namespace = {}
+    for language, code in re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S
+    ):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+        else:
+            for arguments in re.findall(r"(?:^|bin/)betheopt (.*)", code.replace("\\\n", ""), re.M):
+                assert main(shlex.split(arguments)) == 0
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)
+def test_examples_show_something(script, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [str(script), "--quick"])
+    runpy.run_path(str(script), run_name="__main__")
+    assert Path("picture.png").exists() or capsys.readouterr().out
+
+
+def test_the_table_of_theorems_names_real_tests():
+    cited = re.findall(r"`(tests/\S+\.py)::(\w+)`", (ROOT / "docs/theorems.md").read_text("utf-8"))
+    assert cited
+    assert [
+        name for file, name in cited if f"def {name}(" not in (ROOT / file).read_text("utf-8")
+    ] == []
