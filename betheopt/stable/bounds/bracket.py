@@ -12,6 +12,7 @@ from betheopt.stable.answer import StableResult, reduction_of, settled
 from betheopt.stable.bounds.anchor import Parts, bethe_result, point_of
 from betheopt.stable.bounds.entropy import ROUND_OFF, entropy_bounds
 from betheopt.stable.bounds.permanents import anari_rezaei, bregman, permanent_parts
+from betheopt.stable.bounds.tempering import tempered
 from betheopt.stable.certificate import Point
 from betheopt.stable.model import StableModel
 
@@ -24,17 +25,22 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
         return Bounds(lower=value, upper=value, lower_theorem=reason, upper_theorem=reason)
     result = bethe_result(model, bethe)
     point = point_of(result)
-    ceilings, theorems = upper_bounds(model, point)
-    upper = total(point, ceilings)
+    return bracket(result, point, *upper_bounds(result, point))
+
+
+def bracket(result: StableResult, point: Point, ceilings: Floats, theorems: str) -> Bounds:
+    """The model's bounds, given an upper bound for each part."""
+    terms = np.append(ceilings, point.core.log_constant)
+    upper = float(terms.sum() + ROUND_OFF * np.abs(terms).sum())
     lower, theorem = max(_lower_bounds(result, point), key=lambda bound: bound[0])
     return Bounds(
         lower=min(lower, upper), upper=upper, lower_theorem=theorem, upper_theorem=theorems
     )
 
 
-def upper_bounds(model: StableModel, point: Point) -> tuple[Floats, str]:
+def upper_bounds(result: StableResult, point: Point) -> tuple[Floats, str]:
     """The least upper bound on the log Z of each part, and the theorems that gave them."""
-    core, parts = point.core, Parts.of(model)
+    model, core, parts = result.model, point.core, Parts.of(result.model)
     ceilings = bethe_ceilings(point, parts)
     nodes = sum(parts.sum_nodes(side, np.ones(len(parts.nodes[side]))) for side in (0, 1))
     is_tree = nodes > parts.sum_edges(np.ones(len(parts.edges)))
@@ -44,7 +50,8 @@ def upper_bounds(model: StableModel, point: Point) -> tuple[Floats, str]:
         permanents = permanent_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
         scalings = [(side, np.zeros(len(parts.edges))) for side in (0, 1)]
-        for side, shifts, values in entropy_bounds(model, point, parts):
+        start = tempered(point) if result.at_vertex else point  # There the messages diverge.
+        for side, shifts, values in entropy_bounds(model, start, parts):
             candidates.append(("the entropy bound, at a dual point", values))
             scalings.append((side, shifts))
         if permanents.any():
@@ -52,12 +59,6 @@ def upper_bounds(model: StableModel, point: Point) -> tuple[Floats, str]:
     names, table = zip(*candidates, strict=True)
     used = dict.fromkeys(names[best] for best in np.unique(np.argmin(table, axis=0)))
     return np.min(table, axis=0), ("part by part: " if len(used) > 1 else "") + "; ".join(used)
-
-
-def total(point: Point, ceilings: Floats) -> float:
-    """An upper bound on the model's log Z from those on its parts, rounded up."""
-    terms = np.append(ceilings, point.core.log_constant)
-    return float(terms.sum() + ROUND_OFF * np.abs(terms).sum())
 
 
 def bethe_ceilings(point: Point, parts: Parts) -> Floats:

@@ -22,7 +22,9 @@ _FEWEST_ISLANDS = 64
 _MOST_ISLANDS = 4096
 _CALM = 0.25  # Islands whose relative variance is below this have no heavy tail to hide.
 _MARGIN = 1.5  # on the pilot's variance, so that the main run seldom needs extending
-_UNSEEN = 2.0  # An event that n particles all missed may well have the chance 2/n.
+# Even weights do not rule out a configuration that no particle met, so no error bar assumes less
+# than this relative variance per particle.
+_LEAST_VARIANCE = 0.05
 _CHEAP_WORK = 1e7
 
 
@@ -82,10 +84,9 @@ class _Tally(NamedTuple):
     def estimate(self, size: int, log_scale: float) -> Estimate:
         """The product of the parts' means, which are independent."""
         total, variance = self.islands * size, float(self.variances.sum()) / self.islands
-        unseen = len(self.log_sums) * (_UNSEEN / total) ** 2
         return Estimate(
             log_z=float(log_scale + (self.log_sums - math.log(self.islands)).sum()),
-            stderr=math.sqrt(variance + unseen),
+            stderr=math.sqrt(max(variance, _LEAST_VARIANCE / total)),
             size=total,
             ess=total / (1 + total * variance),
         )
@@ -119,24 +120,22 @@ def estimate(
     sampler = Sampler(model, rng, max_particles, bethe)
     size, pilot = _pilot(sampler, rtol)
     result = pilot.estimate(size, sampler.plan.log_scale)
-    variance = max(size * pilot.variances.sum(), sampler.strain)
-    fewest = max(
-        2 * _UNSEEN * math.sqrt(len(pilot.log_sums)) / rtol,
-        min(_CHEAP_WORK / sampler.plan.cost, 2**15),
-    )
-    needed = max(variance / rtol**2, fewest / 2)
+    needed = max(size * pilot.variances.sum(), sampler.strain, _LEAST_VARIANCE) / rtol**2
     if pilot.variances.max() > _CALM or needed > sampler.budget:
         raise _short_of_budget(sampler, needed, rtol, result)
 
-    total = min(max(_MARGIN * variance / rtol**2 + fewest / 4, fewest), sampler.budget)
+    cheap = min(_CHEAP_WORK / sampler.plan.cost, 2**15)
+    total = min(max(_MARGIN * needed, cheap), sampler.budget)
     size = int(min(max(size, total / _MOST_ISLANDS), sampler.largest))
-    tally = _run(sampler, max(int(total / size), _FEWEST_ISLANDS), size)
+    tally = _run(sampler, max(math.ceil(total / size), _FEWEST_ISLANDS), size)
     while (result := tally.estimate(size, sampler.plan.log_scale)).stderr > rtol:
         needed = result.size * (result.stderr / rtol) ** 2
         if needed > sampler.budget:
             raise _short_of_budget(sampler, needed, rtol, result)
         more = min(_MARGIN * needed, sampler.budget) - result.size
         tally = tally.merged(_run(sampler, math.ceil(more / size), size))
+    if result.log_z + 6 * result.stderr < sampler.floor - 1e-12 * abs(sampler.floor):
+        raise ConvergenceError("the particles missed most of the weight; use bo.bounds", result)
     return result
 
 

@@ -13,6 +13,7 @@ from betheopt.arrays import Floats, Ints, Mask
 from betheopt.kernels import inline_kernel, kernel, vector_kernel
 from betheopt.stable.sampling.plan import Program
 
+_BOOST = 0.05
 _ROUND_OFF = 1e-12  # in a determinantal chance, before small pivots magnify it
 
 
@@ -180,10 +181,16 @@ def _draw_edge(
             pivots[end] = chance
             tail *= 1 - chance if chance < 1 - noise else 0.0
             head *= chance if chance > noise else 0.0
-        weights[particle] *= tail + head
-        if weights[particle] == 0:
+        if not tail + head > 0:
+            weights[particle] = 0.0
             continue
-        taken = tail == 0 or _uniform(stream) * (tail + head) < head
+        # Both ends may count the same evidence against a rare value, so we try it more often.
+        rare = min(tail, head) / (tail + head)
+        boosted = max(rare, _BOOST * math.sqrt(rare))
+        surprise = _uniform(stream) < boosted
+        taken = surprise == (head < tail)
+        weights[particle] *= head if taken else tail
+        weights[particle] /= boosted if surprise else 1 - boosted
         if values.shape[1]:
             values[particle, edge] = taken
         for end in range(2):

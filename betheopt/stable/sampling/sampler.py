@@ -15,9 +15,9 @@ from betheopt.kernels import in_threads
 from betheopt.progress import progress
 from betheopt.result import Result
 from betheopt.stable.bounds.anchor import Parts, bethe_result, point_of
+from betheopt.stable.bounds.tempering import tempered
 from betheopt.stable.certificate import Point
 from betheopt.stable.model import StableModel
-from betheopt.stable.sampling.guide import tempered
 from betheopt.stable.sampling.particles import run_islands
 from betheopt.stable.sampling.plan import Plan, plan
 
@@ -45,6 +45,7 @@ class Sampler:
     """The best of a few plans for a model that has free edges.
 
     Attributes:
+        floor: A lower bound on log Z.
         strain: A first guess at the relative variance that one particle contributes.
         budget: The most particles for one run.
         largest: The most particles on one island.
@@ -58,7 +59,9 @@ class Sampler:
         bethe: Result | None,
     ) -> None:
         self.rng = rng
-        guide = tempered(point_of(bethe_result(model, bethe)))
+        result = bethe_result(model, bethe)
+        self.floor = result.log_z_bethe if result.bound else -math.inf
+        guide = tempered(point_of(result))
         trials = (self._tried(each, max_particles) for each in _plans(guide, Parts.of(model)))
         self.strain, self.plan = min(trials, key=lambda t: (t[0] + 0.05) * t[1].cost)
         self.budget = int(max_particles or _BUDGET / self.plan.cost)

@@ -1,0 +1,46 @@
+"""Bethe's fields, tempered where they are overconfident.
+
+Around a tight cycle the Bethe messages count the same evidence again and again, and at a vertex
+they rule out configurations of real weight. Adding Σ κ [β log β + (1 - β) log(1 - β)] to the free
+energy stops that. With κ the edge's lesser share of its nodes' variances, a 2×2 permanent gets its
+exact proposal, while a dense model, where Bethe is nearly right, is hardly changed.
+"""
+
+import numpy as np
+
+from betheopt.stable.bounds.anchor import has_twin, nodes_of, variance_shares
+from betheopt.stable.certificate import Point, Reading
+from betheopt.stable.fields import balance
+from betheopt.stable.nodes.cardinality import Cardinalities
+
+_SWEEPS = 200
+_SETTLED = 0.02  # a change of the fields too small to matter to a proposal
+_DAMPING = 0.3
+_HIDDEN_SHARE = 0.25  # for cycles that are tighter than a node's variance suggests
+
+
+def tempered(point: Point) -> Point:
+    """The fixed point of u + v = w + (1 - κ) logit β, roughly, starting from a Bethe point."""
+    core, readings = point.core, [point.left, point.right]
+    sides = core.left, core.right
+    plain = np.logical_and(*(nodes_of(side, Cardinalities)[side.owner] for side in sides))
+    floor = np.where(plain, 0.0, _HIDDEN_SHARE)
+    # Parallel edges make a cycle of half the length, so each must resist twice as much.
+    doubling = 1 + np.isin(core.left.owner, has_twin(core.left.owner, core.right.owner))
+    if "unchecked" in (side.stability for side in sides):
+        floor[:] = 1.0  # Only the full term makes the free energy convex whatever the nodes.
+    for _ in range(_SWEEPS):
+        shares = [variance_shares(s, r.logits) for s, r in zip(sides, readings, strict=True)]
+        kappa = np.maximum(doubling * np.minimum(np.minimum(*shares), 0.5), floor)
+        error = 0.0
+        for side in (0, 1):
+            own, heard = readings[side], readings[1 - side]
+            change = core.log_weights + heard.messages - own.fields
+            # With one side's logits alone, κ = 1 would never make the two agree.
+            change -= kappa * (heard.logits + own.logits) / 2
+            readings[side] = Reading.of(sides[side], own.fields + (1 - _DAMPING) * change)
+            error = max(error, (np.abs(change) / (1 + np.abs(heard.logits))).max())
+        if error < _SETTLED:
+            return Point(core, *readings)
+    point = Point(core, *readings)
+    return point if error < 10 * _SETTLED else balance(point)

@@ -1,0 +1,49 @@
+"""The linearised message passing M = S_right S_left, where S is minus a side's Jacobian.
+
+S = I - D⁻¹C for the side's covariance C, so M is similar to A_right A_left. It is found by nudging
+the fields, which works for every family of nodes and never forms a matrix unless asked to.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+from betheopt.arrays import Floats
+from betheopt.stable.certificate import Point
+
+_NUDGE = 1e-4
+
+
+class Linearisation:
+    """The two sides' S at a point. Side 0 is the left."""
+
+    def __init__(self, point: Point) -> None:
+        self.sides = point.core.left, point.core.right
+        self.readings = point.left, point.right
+        self.size = len(point.core.log_weights)
+
+    def apply(self, side: int, vector: Floats, central: bool = True) -> Floats:
+        """S @ vector, to eight digits; without `central`, to four and at half the cost."""
+        fields, messages, _ = self.readings[side]
+        scale = _NUDGE / max(float(np.abs(vector).max()), 1e-290)
+        lowered = self.sides[side].messages(fields - scale * vector)[0]
+        if not central:
+            return (lowered - messages) / scale
+        return (lowered - self.sides[side].messages(fields + scale * vector)[0]) / (2 * scale)
+
+    def entries(self) -> tuple[int, int]:
+        """How many entries the larger S has, and how many paths make up those of M."""
+        left, right = (np.diff(side.starts)[side.owner] - 1 for side in self.sides)
+        return int(max(left.sum(), right.sum())), int(left @ right)
+
+    def matrix(self, number: int) -> sp.csr_array:
+        """S itself. Nodes do not interact, so one nudge gives a column of every block."""
+        side = self.sides[number]
+        degrees, blocks = np.diff(side.starts), []
+        for offset in range(degrees.max()):
+            nudged = side.edges[side.starts[:-1] + np.minimum(offset, degrees - 1)]
+            nudge = np.zeros(self.size)
+            nudge[nudged[offset < degrees]] = 1
+            rows = np.flatnonzero((offset < degrees)[side.owner] & (nudge == 0))
+            blocks.append((self.apply(number, nudge)[rows], rows, nudged[side.owner[rows]]))
+        values, rows, columns = map(np.concatenate, zip(*blocks, strict=True))
+        return sp.csr_array((values, (rows, columns)), shape=(self.size, self.size))
