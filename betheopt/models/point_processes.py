@@ -101,7 +101,7 @@ def _factor(kernel: Floats, dtype: np.dtype) -> Floats:
         raise ModelError(f"kernel must be square, but has shape {kernel.shape}")
     refuse(np.diag(kernel.diagonal() < 0), "kernel", "must be nonnegative", kernel)
     lengths = np.sqrt(kernel.diagonal())
-    divisors = np.where(lengths > 0, lengths, 1.0)
+    divisors = np.maximum(lengths, 1e-160)
     with np.errstate(over="ignore"):
         correlations = np.clip(kernel / divisors / divisors[:, None], -2, 2)
     noise = 10 * np.sqrt(len(kernel)) * np.finfo(dtype if dtype == np.float32 else float).eps

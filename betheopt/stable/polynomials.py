@@ -88,13 +88,13 @@ def _polynomial(given: Any, name: str) -> _Polynomial:
     try:
         expression = sympy.sympify(given, strict=True).as_expr().expand()
         symbols = sorted(expression.atoms(sympy.Indexed) or expression.free_symbols, key=_natural)
-        terms = (
-            sympy.Poly(expression, *symbols, domain="EX").terms() if symbols else [((), expression)]
-        )
+        terms = sympy.Poly(expression, *symbols, domain="EX").terms() if symbols else []
     except (sympy.SympifyError, sympy.PolynomialError, AttributeError) as error:
         raise ModelError(f"{name} must be a SymPy polynomial, but is {given!r}") from error
+    if not terms:
+        raise ModelError(f"{name} is the constant {expression}, but must have a symbol")
     powers = np.array([monomial for monomial, _ in terms], dtype=int)
-    if (highest := powers.max(axis=0)).max(initial=0) > 1:
+    if (highest := powers.max(axis=0)).max() > 1:
         symbol = symbols[highest.argmax()]
         raise ModelError(f"{name} is not multi-affine: it has {symbol}**{highest.max()}", symbol)
     coefficients = np.array([_number(value, name) for _, value in terms], dtype=object)

@@ -131,6 +131,13 @@ def test_a_huge_penalty_does_not_round_away_the_other_weights():
     assert bo.map_state(tables[1]).log_weight == pytest.approx(bo.map_state(tables[0]).log_weight)
 
 
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[::4])
+def test_a_tiny_score_does_not_hide_a_real_penalty(order):
+    scores = np.array([1.0, -1.0, 1e-17, 0.0])[list(order)]
+    best = polytope.max_weight_base(alone(bo.Cardinality(range(4), 3)), scores)
+    assert best @ scores == pytest.approx(1)
+
+
 def test_a_rank_inequality_of_a_large_tree_node():
     tree = complete_graph_trees(16)
     model, clique = alone(tree), (tree.ends < 5).all(axis=1)

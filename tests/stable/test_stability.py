@@ -30,7 +30,7 @@ def all_but(size, *dependent):
 FANO = all_but(7, "012", "034", "056", "135", "146", "236", "245")
 NON_FANO = all_but(7, "012", "034", "056", "135", "146", "236")
 PAPPUS = all_but(9, "012", "345", "046", "136", "057", "237", "158", "248", "678")
-VAMOS = all_but(8, "0123", "0145", "0167", "2345", "2367")  # stable (Wagner and Wei)
+VAMOS = all_but(8, "0123", "0145", "0167", "2345", "2367")  # stable, but not determinantal
 K4 = all_but(6, "012", "034", "135", "245")
 
 
@@ -161,7 +161,8 @@ def test_products_of_proved_factors_are_proved():
     uniform = dict.fromkeys(combinations(range(6, 12), 3), 1)
     product = {a + b + (12,): 1 for a in K4 for b in uniform}
     assert table(rescaled(product, 0, 50)).stability == "proved"
-    assert positive_eigenvalues(bent := product | {next(iter(product)): 2}, witness_of(bent)) >= 2
+    bent = product | {next(iter(product)): 2}
+    assert positive_eigenvalues(bent, witness_of(bent)) >= 2
 
 
 def test_an_unproved_table_qualifies_the_bound():

@@ -99,10 +99,9 @@ def _at_full_precision(maximise: Callable[[Floats], Mask], scores: Floats) -> Ma
     """Raise hopeless scores, such as -1e30 for "never", which would round the others away."""
     while True:
         chosen = maximise(scores)
-        # Anything that takes a score below this is worse than `chosen`.
-        floor = 2 * (scores[chosen].sum() - np.maximum(scores, 0).sum())
-        floor -= np.abs(scores[scores != 0]).min(initial=np.inf)
-        if scores.min() >= 100 * floor:
+        # Anything that takes a score this low is worse than `chosen`, by far more than round-off.
+        floor = 2 * scores[chosen].sum() - 3 * np.maximum(scores, 0).sum()
+        if floor == 0 or scores.min() >= 10 * floor:
             return chosen
         scores = np.maximum(scores, floor)
 

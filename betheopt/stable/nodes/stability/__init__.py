@@ -28,7 +28,7 @@ __all__ = [
 
 # Relative changes in the values: a proof may make the first, and a refusal must survive the second.
 _PROVED, _REFUTED = 1e-10, 1e-7
-_LOG_NOISE = np.log(1e-24)  # A vanishing determinant, squared in floating point, is smaller.
+_LOG_NOISE = np.log([1e-40, 1e-24])  # A vanishing determinant, squared in floating point
 
 
 def check_stability(edges: NDArray[Any], bases: Mask, log_f: Floats) -> Stability:
@@ -77,6 +77,9 @@ def significant(bases: Mask, log_f: Floats) -> Mask:
 
     Values that are tiny by mere rescaling leave a face of the polytope, of a lower dimension.
     """
-    large = log_f > log_f.max() + _LOG_NOISE
+    least, most = log_f.max() + _LOG_NOISE
+    large = log_f > most
+    if not (log_f[~large] > least).any():
+        return np.ones_like(large)
     dimensions = {np.linalg.matrix_rank(1.0 * sets) for sets in (bases, bases[large])}
     return large | (len(dimensions) > 1 or exchange_failure(bases[large]) is not None)
