@@ -62,9 +62,13 @@ class _Words:
     def floats(self, count: int, what: str) -> Floats:
         words = self.take(count, what)
         try:
-            return np.array(words, dtype=np.float64)
+            values = np.array(words, dtype=np.float64)
         except ValueError as error:
             raise ModelError(f"in {what}, {str(error)[:80]}") from None
+        for word in {words[index] for index in np.flatnonzero(values == 0)}:
+            if word.lower().partition("e")[0].strip("+-0."):
+                raise ModelError(f"in {what}, {word[:20]} is beyond the range of a float")
+        return values
 
 
 def _read(path: Where, parse: Callable[[_Words], FactorGraph]) -> FactorGraph:

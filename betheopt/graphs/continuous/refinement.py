@@ -25,11 +25,16 @@ _ZERO_SEARCH_ENTRIES = 2**22
 
 
 class Answer(NamedTuple):
-    """What some method makes of one grid. `detail` is the method's own."""
+    """What some method makes of one grid. `detail` is the method's own.
+
+    A mass below `negligible` may be cut off. It is tiny because a coarse grid can all but hide the
+    second of two nearly tied modes.
+    """
 
     value: float
     log_masses: Floats
     detail: Any = None
+    negligible: float = 1e-20
 
 
 class Level(NamedTuple):
@@ -81,7 +86,7 @@ def refine(model: ContinuousModel, method: Method, ladder: list[int]) -> Iterato
                 answer = answer._replace(log_masses=answer.log_masses.reshape(-1, points))
                 level = Level(windows, points, graph, answer, 0.0, math.inf)
                 beliefs = scan(model, windows, answer.log_masses)
-                if (better := adapt(windows, model.boxes, beliefs)) is None:
+                if (better := adapt(windows, model.boxes, beliefs, answer.negligible)) is None:
                     history.append((points, answer.value, beliefs.missed))
                     error, correction = _extrapolated(history)
                     level = level._replace(correction=correction, error=error)

@@ -26,6 +26,8 @@ from betheopt.graphs.discrete.result import ATTRACTIVE, GraphResult
 from betheopt.graphs.discrete.support import Infeasible
 from betheopt.settings import Settings
 
+_SOLVER_NOISE = 1e-8  # in a belief
+
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ContinuousResult(GraphResult, OnGrid):
@@ -57,7 +59,7 @@ def solve(
         result = _best_effort(discrete.solve, core.model, settings)
         if result.marginals is None:
             raise Infeasible(result.witness)
-        return Answer(result.log_z_bethe, _logs(result.marginals), result)
+        return Answer(result.log_z_bethe, _logs(result.marginals), result, _SOLVER_NOISE)
 
     if settings.warm_start is False:
         level = _fine_enough(model, by_programs, ladder, accuracy, cells)

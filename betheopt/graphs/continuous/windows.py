@@ -12,8 +12,7 @@ from betheopt.graphs.continuous.model import ContinuousModel
 
 _FIRST_REACH = 100.0
 _LAST_REACH = 1e30
-_NEGLIGIBLE = -22.0  # log-mass
-_HYSTERESIS = 4.0
+_HEAVY_TAIL = 1e-8
 _SCAN_VALUES = 2**18  # shared among the variables
 
 
@@ -112,8 +111,11 @@ def _fine_rule(panels: int) -> tuple[Floats, Floats]:
     return -np.cos(angles), np.sin(angles) * np.pi / panels / 2
 
 
-def adapt(windows: Windows, boxes: Floats, beliefs: Scan) -> Windows | None:
-    """Windows that fit the beliefs better, or None if these are good enough."""
+def adapt(windows: Windows, boxes: Floats, beliefs: Scan, negligible: float) -> Windows | None:
+    """Windows that fit the beliefs better, or None if these are good enough.
+
+    They shrink to leave out a `negligible` mass, and grow where their ends hold much more.
+    """
     padded = np.column_stack([windows.low, beliefs.nodes, windows.high])
     rows = np.arange(len(padded))
 
@@ -122,9 +124,9 @@ def adapt(windows: Windows, boxes: Floats, beliefs: Scan) -> Windows | None:
         return padded[rows, first], padded[rows, -1 - last]
 
     masses = np.exp(beliefs.log_masses)
-    low, high = all_but(np.exp(_NEGLIGIBLE), np.exp(beliefs.log_masses / beliefs.blur[:, None]))
+    low, high = all_but(negligible, np.exp(beliefs.log_masses / beliefs.blur[:, None]))
     margin = masses.shape[1] // 16 + 1  # The nodes crowd at the ends: this is 1% of the window.
-    heavy = np.exp(_NEGLIGIBLE + _HYSTERESIS)
+    heavy = max(_HEAVY_TAIL, 100 * negligible)
     grow_low = (masses[:, :margin].sum(axis=1) > heavy) & (windows.low > boxes[:, 0])
     grow_high = (masses[:, -margin:].sum(axis=1) > heavy) & (windows.high < boxes[:, 1])
     width = windows.high - windows.low

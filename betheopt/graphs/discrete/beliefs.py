@@ -10,10 +10,9 @@ import numpy as np
 from betheopt import simd
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.flat import Flat
+from betheopt.graphs.discrete.flat import Flat, factor_kernel
 from betheopt.graphs.discrete.messages import log_joint, respond, workspace
 from betheopt.graphs.discrete.propagation import log_beliefs
-from betheopt.kernels import kernel
 
 _SCALING_ROUNDS = 30
 
@@ -97,7 +96,7 @@ def upper_bound(core: Core, flat: Flat, parent: Ints, cavities: Floats) -> float
     return float(flat.constant + best.sum())
 
 
-@kernel
+@factor_kernel
 def _add_factors(
     flat: Flat,
     beliefs: Floats,
@@ -144,7 +143,7 @@ def _add_factors(
         values[part] += value
 
 
-@kernel
+@factor_kernel
 def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> float:
     """Set `lack` to the target less the table's marginals, and return its largest magnitude."""
     inner, worst = size, 0.0
@@ -161,7 +160,7 @@ def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Flo
     return worst
 
 
-@kernel
+@factor_kernel
 def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) -> None:
     """Scale each leg's slices in turn towards its target, by a factor of at most `most`."""
     inner = size
@@ -179,7 +178,7 @@ def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) 
                     table[entry] *= ratio
 
 
-@kernel
+@factor_kernel
 def _repair(
     table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, has_zeros: bool
 ) -> None:

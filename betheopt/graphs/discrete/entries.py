@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.arrays import Floats, Ints, offsets
+from betheopt.arrays import Floats, Ints, Mask, offsets
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.flat import Flat, ranges
 
@@ -16,6 +16,9 @@ class Entries(NamedTuple):
     factor: Ints
     log_weights: Floats
     incidence: sp.csr_array
+
+    def subset(self, kept: Mask) -> "Entries":
+        return self if kept.all() else Entries(*(column[kept] for column in self))
 
     def slot(self, flat: Flat, legs: Ints) -> Ints:
         """Each entry's place in the message of one leg of its factor."""
@@ -38,7 +41,7 @@ def live_entries(core: Core, flat: Flat) -> Entries:
     )
     logs = flat.log_tables[ranges(flat.table_start, flat.table_size)]
     live = (logs > -np.inf) & (incidence @ ~core.alive[core.message_state] == 0)
-    return Entries(factor[live], logs[live], incidence if live.all() else incidence[live])
+    return Entries(factor, logs, incidence).subset(live)
 
 
 def selection(columns: Ints, width: int) -> sp.csr_array:

@@ -8,6 +8,7 @@ from betheopt.arrays import Ints
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.elimination import maximise_out
+from betheopt.graphs.discrete.entries import live_entries
 from betheopt.graphs.discrete.model import FactorGraph
 from betheopt.graphs.discrete.starts import cut_states
 from betheopt.graphs.discrete.support import Infeasible
@@ -56,7 +57,7 @@ def by_relaxation(core: Core, flips: Ints) -> Ints:
     from betheopt.conic.solvers import solve_program
     from betheopt.graphs.discrete.polytope import Polytope
 
-    polytope = Polytope(core, core.flat)
+    polytope = Polytope(core, core.flat, live_entries(core, core.flat))
     gain = polytope.log_weights @ polytope.beliefs
     problem = cp.Problem(cp.Maximize(gain), [*polytope.constraints, polytope.beliefs >= 0])
     if not solve_program(problem, Settings()).solved:

@@ -1,4 +1,4 @@
-"""The local polytope as sparse matrices, over the live states and the live table entries."""
+"""The local polytope as sparse matrices, over the live states and some table entries."""
 
 import cvxpy as cp
 import numpy as np
@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.entries import live_entries, selection
+from betheopt.graphs.discrete.entries import Entries, selection
 from betheopt.graphs.discrete.flat import Flat
 
 
@@ -20,8 +20,8 @@ class Polytope:
         log_weights: The log-weight of each entry of z.
     """
 
-    def __init__(self, core: Core, flat: Flat) -> None:
-        self.entries = live_entries(core, flat)
+    def __init__(self, core: Core, flat: Flat, entries: Entries) -> None:
+        self.entries = entries
         self.states = np.flatnonzero(core.alive)
         self.slots = np.flatnonzero(core.alive[core.message_state])
         self.column = np.cumsum(core.alive) - 1

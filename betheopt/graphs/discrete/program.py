@@ -5,6 +5,7 @@ A conditional entropy, -Σ b_a log(b_a / b_parent), is concave, and so is the en
 where k = -1. Where k > 0, -H(b_i) is convex, and its tangent ⟨b_i, log q_i⟩ lies below it.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import cvxpy as cp
@@ -12,18 +13,22 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints
-from betheopt.conic.solvers import Run, solve_program
+from betheopt.conic.solvers import Run, solve_program, solver_name
 from betheopt.conic.start import Start
 from betheopt.errors import ConvergenceError
 from betheopt.graphs.discrete.beliefs import dual_scores, excess_entropy
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.entries import selection
+from betheopt.graphs.discrete.entries import Entries, live_entries, selection
 from betheopt.graphs.discrete.flat import Flat
 from betheopt.graphs.discrete.messages import respond
 from betheopt.graphs.discrete.polytope import Polytope
 from betheopt.settings import Settings
 
+_NEGLIGIBLE = -32.0  # a log-probability
 _RESOLUTION = 1e-10  # A solver cannot tell smaller beliefs from zero.
+# SCS projects onto a cone with an error near 1e-7 where a belief is tiny, and any other scale
+# magnifies that until it loses an exact start.
+_STARTED_SCS = {"scale": 1.0, "rho_x": 1e4, "eps_abs": 1e-5, "eps_rel": 1e-5, "max_iters": 26}
 
 
 class Solution(NamedTuple):
@@ -33,12 +38,23 @@ class Solution(NamedTuple):
 
 
 class Program:
-    """The concave objective whose tangents touch at given log-beliefs, compiled once."""
+    """The concave objective whose tangents touch at given log-beliefs, compiled once.
 
-    def __init__(self, core: Core, flat: Flat, parent: Ints) -> None:
+    Given the cavities of a fixed point, the first solve starts there, and entries that are
+    negligible there are left out. Callers judge the solution on the whole model.
+    """
+
+    def __init__(
+        self, core: Core, flat: Flat, parent: Ints, cavities: Floats | None = None
+    ) -> None:
         self.core, self.flat, self.parent = core, flat, parent
-        self.polytope = polytope = Polytope(core, flat)
-        beliefs, entries, states = polytope.beliefs, polytope.entries, len(polytope.states)
+        self._start_cavities = cavities
+        entries = live_entries(core, flat)
+        if cavities is not None:
+            multipliers = dual_scores(core, flat, parent, cavities)[0]
+            entries = entries.subset(self._log_conditional(entries, multipliers) > _NEGLIGIBLE)
+        self.polytope = polytope = Polytope(core, flat, entries)
+        beliefs, states = polytope.beliefs, len(polytope.states)
         self.excess = core.by_state(excess_entropy(core, flat, parent))[polytope.states]
         self.roots = np.flatnonzero(self.excess < 0)
         self.parent_slot = entries.slot(flat, parent)
@@ -62,21 +78,30 @@ class Program:
             [*polytope.constraints, self.cone],
         )
 
-    def solve(self, logs: Floats, settings: Settings, cavities: Floats | None = None) -> Solution:
-        """Maximise with tangents at `logs`. Cavities at a fixed point start the solver there."""
+    def solve(self, logs: Floats, settings: Settings) -> Solution:
+        """Maximise with tangents at `logs`."""
         core, polytope = self.core, self.polytope
+        cavities, self._start_cavities = self._start_cavities, None
         self.tangent.value = np.maximum(self.excess, 0) * logs[polytope.states]
-        start = None if cavities is None else self._start(logs, cavities)
-        run = solve_program(self.problem, settings, start)
+        run = self._run(settings, None if cavities is None else self._start(logs, cavities))
         if not run.solved:
             raise ConvergenceError(
-                f"{run.solver} found the program {run.status}, which suggests that Z = 0 "
-                "but does not prove it; try bo.exact, or another solver="
+                f"{run.solver} calls the program {run.status}, which we cannot confirm. Z may be "
+                "0, or the weights too far apart for it; try bo.exact, bo.spa or another solver="
             )
         beliefs = polytope.state_beliefs()
         found = np.log(np.maximum(beliefs, _RESOLUTION**1.5))
         found = core.normalised(np.where(beliefs > _RESOLUTION, found, np.minimum(found, logs)))
         return Solution(found, self._cavities(found), run)
+
+    def _run(self, settings: Settings, start: Start | None) -> Run:
+        if start is None or solver_name(settings) not in (None, cp.SCS):
+            return solve_program(self.problem, settings)
+        options = _STARTED_SCS | dict(settings.solver_opts or {})
+        run = solve_program(
+            self.problem, replace(settings, solver=cp.SCS, solver_opts=options), start
+        )
+        return run if run.status == cp.OPTIMAL else solve_program(self.problem, settings)
 
     def _cavities(self, logs: Floats) -> Floats:
         """A child's cavity is minus its multiplier, and a parent's makes up its belief."""
@@ -89,12 +114,17 @@ class Program:
         cavities[slots] = logs[core.message_state[slots]] - respond(flat, cavities)[slots]
         return cavities
 
+    def _log_conditional(self, entries: Entries, multipliers: Floats) -> Floats:
+        """Each entry's log-probability given its parent's state."""
+        counting = self.flat.counting[entries.factor]
+        return entries.log_weights - entries.incidence @ multipliers / counting
+
     def _start(self, logs: Floats, cavities: Floats) -> Start:
         core, flat, polytope = self.core, self.flat, self.polytope
         entries = polytope.entries
         multipliers, scores = dual_scores(core, flat, self.parent, cavities)
         counting = core.by_message(flat.counting[flat.leg_factor])
-        log_conditional = entries.log_weights - entries.incidence @ (multipliers / counting)
+        log_conditional = self._log_conditional(entries, multipliers)
         live_logs = logs[polytope.states]
         log_ratio = np.concatenate([log_conditional, live_logs[self.roots]])
         in_tables = np.exp(log_conditional + live_logs[self.parent_column])

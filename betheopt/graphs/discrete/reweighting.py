@@ -37,8 +37,8 @@ def reweighted_bound(core: Core) -> float:
 
     from betheopt.graphs.discrete.program import Program
 
-    solution = Program(core, flat, flat.parent).solve(
-        logs, Settings(), cavities if started else None
+    solution = Program(core, flat, flat.parent, cavities if started else None).solve(
+        logs, Settings()
     )
     return min(bound, upper_bound(core, flat, flat.parent, solution.cavities))
 

@@ -33,6 +33,7 @@ _PROGRAMS = 500  # for each start
 _WARM_SWEEPS = 3_000
 _COLD_STRENGTH = 5.0
 _POLISH_WITHIN = 1e-3
+_AGREEMENT = 1e-5
 
 
 class Iterate(NamedTuple):
@@ -96,11 +97,15 @@ class _Ascent:
         core, settings = self.core, self.settings
         if not core.free.any():
             return Outcome(evaluate(core, core.normalised(core.flat.unary), np.empty(0)), "optimal")
-        self.program = Program(core, core.flat, core.parent)
         if settings.warm_start is False:
+            self.program = Program(core, core.flat, core.parent)
             return self._best_of([self._climb(guess) for guess in self._cold_guesses()])
         runs = Multistart(core, settings, _WARM_SWEEPS)
-        return self._climb(runs.point.log_beliefs, runs.point if runs.settled.all() else None)
+        fixed_point = runs.point if runs.settled.all() else None
+        self.program = Program(
+            core, core.flat, core.parent, fixed_point.cavities if fixed_point else None
+        )
+        return self._best_of([self._climb(runs.point.log_beliefs, fixed_point)])
 
     def _cold_guesses(self) -> Iterator[Floats]:
         core = self.core
@@ -124,11 +129,7 @@ class _Ascent:
         """Programs from one start until one is stationary. None if `max_iters` leaves it none."""
         core, settings = self.core, self.settings
         budget = settings.max_iters - len(self.history) if settings.max_iters else _PROGRAMS
-        cavities = [fixed_point.cavities] if fixed_point else []
-        iterates = descend(
-            lambda term: self._solve_at(term, cavities.pop() if cavities else None),
-            core.finite(core.normalised(guess)),
-        )
+        iterates = descend(self._solve_at, core.finite(core.normalised(guess)))
         outcome, polish_within, previous = None, _POLISH_WITHIN, math.inf
         with progress("cone programs", "programs") as advance:
             for point, gap, move, objective, *_ in islice(iterates, 1 if core.convex else budget):
@@ -137,34 +138,41 @@ class _Ascent:
                 stalled = abs(objective - previous) <= settings.allowed_gap(objective)
                 close = move <= (math.sqrt(settings.tol) / 10 if stalled else 100 * settings.tol)
                 status, previous = verdict(core, point, gap, close, settings), objective
-                rough = status == "unconverged" or point.residual.max() > 100 * settings.tol
+                rough = status == "unconverged" or point.residual.max() > settings.tol
                 if settings.polish and (rough or stalled) and move <= polish_within:
                     polish_within = move / 3
-                    point, status = self._polished(point, status)
+                    point, status = self._polished(point, status, fixed_point)
                 if status != "unconverged":
                     return Outcome(point, status)
                 if outcome is None or point.value(core) > outcome.point.value(core):
                     outcome = Outcome(point, status)
         return outcome
 
-    def _polished(self, point: Point, status: Status) -> Outcome:
+    def _polished(self, point: Point, status: Status, fixed_point: Point | None) -> Outcome:
+        """Add the last digits by Newton's method, unless the warm start agrees and has them."""
         core, settings = self.core, self.settings
-        parts = np.diff(core.flat.part_start) > 0
-        polished, found = newton.polish(core, point, parts, settings.tol)
-        stationary = bool((found == parts).all())
+        if fixed_point and _distance(point.log_beliefs, fixed_point.log_beliefs).max() < _AGREEMENT:
+            polished, stationary = fixed_point, True
+        else:
+            parts = np.diff(core.flat.part_start) > 0
+            polished, found = newton.polish(core, point, parts, settings.tol)
+            stationary = bool((found == parts).all())
         new = verdict(core, polished, certified_gap(core, polished), stationary, settings)
         return Outcome(point, status) if new == "unconverged" else Outcome(polished, new)
 
-    def _solve_at(self, term: Floats, cavities: Floats | None) -> Iterate:
+    def _solve_at(self, term: Floats) -> Iterate:
         core = self.core
         tangent_at = core.normalised(term)
-        logs, cavities, run = self.program.solve(tangent_at, self.settings, cavities)
+        logs, cavities, run = self.program.solve(tangent_at, self.settings)
         point = evaluate(core, logs, cavities)
         value, gap = point.value(core), certified_gap(core, point)
         self.history.append(run.step(value, gap))
         self.settings.report(self.history[-1])
         linearised = np.zeros(len(logs), dtype=bool)
         linearised[core.alive] = self.program.excess > 0
-        beliefs = np.exp(logs)
-        move = float(np.abs(beliefs - np.exp(tangent_at))[linearised].max(initial=0))
-        return Iterate(point, gap, move, -value, core.finite(logs), np.sqrt(beliefs) * linearised)
+        move = float(_distance(logs, tangent_at)[linearised].max(initial=0))
+        return Iterate(point, gap, move, -value, core.finite(logs), np.exp(logs / 2) * linearised)
+
+
+def _distance(logs: Floats, other_logs: Floats) -> Floats:
+    return np.abs(np.exp(logs) - np.exp(other_logs))

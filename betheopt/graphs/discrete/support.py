@@ -3,7 +3,7 @@
 import numpy as np
 
 from betheopt.arrays import Floats, Ints, Mask
-from betheopt.graphs.discrete.flat import Flat
+from betheopt.graphs.discrete.flat import Flat, factor_kernel
 from betheopt.kernels import kernel
 
 _ALIVE = 2**62  # the `death` of a state that is still possible
@@ -88,7 +88,7 @@ def _backtrack(
     return depth
 
 
-@kernel
+@factor_kernel
 def _enqueue(flat: Flat, variable: int, stack: Ints, pending: int, queued: Mask) -> int:
     for index in range(flat.incident_start[variable], flat.incident_start[variable + 1]):
         factor = flat.leg_factor[flat.incident[index]]
