@@ -98,6 +98,9 @@ def solve_over(
             if not problem.is_dcp():
                 raise ModelError("the objective and constraints must follow CVXPY's DCP rules")
             run = solve_program(problem, settings)
+            if solver is None and run.status in cp.settings.INACCURATE:
+                # Cuts can leave no interior, which troubles only an interior-point method.
+                run = solve_program(problem, Settings(solver=cp.SCS))
             if run.status in (cp.INFEASIBLE, cp.UNBOUNDED):
                 return problem
             if run.status != cp.OPTIMAL:
