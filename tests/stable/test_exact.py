@@ -82,9 +82,11 @@ def assert_every_method_agrees(model, total, marginals):
         given = model.log_weights[edges], values, True
         frontier = Frontier(ordering.Search(schedule.Graph(part)).best, *given)
         for method in [frontier, *choice.formulas(part, *given, 60)]:
+            if method.seconds == math.inf:
+                continue
             log_z, chances = method.evaluate(id)
             np.testing.assert_allclose(chances, marginals[edges], atol=1e-10)
-            found.append((log_z, method.count(log_z).run(id)))
+            found.append((log_z, method.count(log_z, 60).run(id)))
             assert log_z == pytest.approx(found[0][0], rel=1e-11, abs=1e-10)
             assert found[-1][1] == found[0][1]
             names.add(method.name)
@@ -135,7 +137,7 @@ def test_margins_with_forbidden_cells(seed):
     weights = [weight if one or rng.random() < 0.8 else 0 for one in planted.flat]
     model = model_of(sides, weights)
     names = assert_every_method_agrees(model, *enumerate_model(sides, weights))
-    assert "histogram recursion" in names or not names
+    assert names != {"frontier recursion"}
 
 
 @given(seeds, st.sampled_from(["determinantal", "spanning_tree"]))
@@ -187,3 +189,16 @@ def test_tables_that_are_not_matroids(seed, mixed):
     assert result.count == total
     if total:
         np.testing.assert_allclose(result.marginals, marginals, atol=1e-12)
+
+
+@given(seeds, st.sampled_from([0, 0.5, 1]), st.booleans())
+def test_matchings(seed, optional_rows, uniform):
+    rng = np.random.default_rng(seed)
+    cells, number = np.arange(27).reshape(3, 9), numbers(rng)
+    kinds = [itertools.repeat(number()) if uniform else iter(number, None) for _ in range(3)]
+    sides = [
+        [counter(own, 1, next(kind) if rng.random() < share else 0) for own in lines.tolist()]
+        for lines, kind, share in [(cells, kinds[0], optional_rows), (cells.T, kinds[1], 0.95)]
+    ]
+    weights = [next(kinds[2]) if uniform or rng.random() < 0.7 else 0 for _ in cells.flat]
+    assert_every_method_agrees(model_of(sides, weights), *enumerate_model(sides, weights))

@@ -90,7 +90,7 @@ def _count(
     jobs, seconds = [], rationals.seconds()
     for method, log_z in zip(methods, logs, strict=True):
         if seconds <= budget:
-            jobs.append(method.count(log_z))
+            jobs.append(method.count(log_z, budget - seconds))
             seconds += jobs[-1].seconds
     if seconds > budget:
         return None

@@ -96,7 +96,7 @@ class Arborescences(Method):
             uses[vertex, parents] = detours.sum(axis=0) + (1 - detours.sum()) * np.exp(steps)
         return np.clip(uses[self.arcs] * _share(self.log_weights, logs[self.arcs]), 0, 1)
 
-    def count(self, log_z: float) -> Job:
+    def count(self, log_z: float, limit: float) -> Job:
         order = np.argsort(self.arcs.children)
         children, parents = self.arcs.children[order], self.arcs.parents[order]
         weights = self.rationals.weights(self.part.edges[order])

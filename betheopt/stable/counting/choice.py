@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from betheopt.arrays import Floats
 from betheopt.stable.counting.arborescences import Arborescences
 from betheopt.stable.counting.discriminant import Discriminant
-from betheopt.stable.counting.frontier import STATE_SECONDS, Frontier
+from betheopt.stable.counting.frontier import Frontier
 from betheopt.stable.counting.glynn import Glynn
 from betheopt.stable.counting.histogram import Histogram
+from betheopt.stable.counting.matchings import Matching
 from betheopt.stable.counting.ordering import Search, small_schedule
 from betheopt.stable.counting.parts import Method, Part
 from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.rooks import Rooks
 from betheopt.stable.counting.schedule import Graph
+from betheopt.stable.counting.subsets import Subsets
 
-_SEARCH_SHARE = 0.3  # of the time that the best order so far would take
-_SEARCH_BUDGET_SHARE = 0.02
-_BEYOND_SEARCH = 3000  # Annealing has not been seen to save a larger factor.
+_SEARCH_BUDGET_SHARE = 0.03
 _NO_SEARCH_SECONDS = 0.003
 
 
@@ -30,10 +31,11 @@ def cheapest(
         frontier = Frontier(part.plans["small"], log_weights, rationals, marginals)
         if frontier.seconds < _NO_SEARCH_SECONDS or not part.connected:
             return frontier
-    methods = list(formulas(part, log_weights, rationals, marginals, budget))
+    methods = [*formulas(part, log_weights, rationals, marginals, budget)]
+    methods = [method for method in methods if method.seconds < math.inf]
     rival = min([budget, *(method.seconds for method in methods)])
     if rival > _NO_SEARCH_SECONDS or not methods:
-        key = "search", rival
+        key = "search", rival, budget
         if key not in part.plans:
             part.plans[key] = _search(Graph(part), rival, budget)
         if schedule := part.plans[key].best:
@@ -45,9 +47,10 @@ def formulas(
     part: Part, log_weights: Floats, rationals: Rationals, marginals: bool, budget: float
 ) -> Iterator[Method]:
     """The methods that need a special structure."""
-    if Glynn.applies(part):
-        yield (glynn := Glynn(part, log_weights, rationals, marginals))
-        budget = min(budget, glynn.seconds)
+    if Matching.applies(part):
+        for kind in (Rooks, Glynn, Subsets):
+            yield (method := kind(part, log_weights, rationals, marginals))
+            budget = min(budget, method.seconds)
     for side in (0, 1):
         if arcs := Arborescences.arcs_of(part, side, rationals):
             yield Arborescences(part, arcs, log_weights, rationals, marginals)
@@ -59,9 +62,7 @@ def formulas(
 
 def _search(graph: Graph, rival: float, budget: float) -> Search:
     search = Search(graph)
-    hopeful = search.states * STATE_SECONDS < _BEYOND_SEARCH * rival
     complete = len(graph.ends) == math.prod(map(len, graph.part.nodes))
-    if hopeful and not complete and graph.listing_seconds < rival:
-        limit = min(_SEARCH_SHARE * rival, _SEARCH_BUDGET_SHARE * budget)
-        search.improve(_SEARCH_SHARE * STATE_SECONDS, limit)
+    if not complete and graph.listing_seconds < rival:
+        search.improve(rival, _SEARCH_BUDGET_SHARE * budget)
     return search

@@ -121,7 +121,7 @@ class Discriminant(Method):
         shares = np.einsum("ie,eij,je->e", frame, by_edge, frame)
         return chance.real, np.clip(shares / chance.real, 0, 1)
 
-    def count(self, log_z: float) -> Job:
+    def count(self, log_z: float, limit: float) -> Job:
         vectors, border, scale, weights = self._exact_terms()
         size = len(vectors) + border.shape[1]
         count = residues.primes_needed(

@@ -4,6 +4,7 @@ Every term is positive, so nothing cancels. The same recursion runs on floats an
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import islice
@@ -15,7 +16,7 @@ from scipy.special import expit
 from betheopt.arrays import Floats, Ints
 from betheopt.stable.counting import residues
 from betheopt.stable.counting.layers import NO_PRIMES, Tape, accumulate, logs_of, trace, wide
-from betheopt.stable.counting.parts import Advance, Job, Method
+from betheopt.stable.counting.parts import MEMORY, UNAFFORDABLE, Advance, Job, Method
 from betheopt.stable.counting.rationals import Rationals
 from betheopt.stable.counting.schedule import Schedule
 
@@ -23,7 +24,6 @@ STATE_SECONDS = 1.5e-8
 _EDGE_SECONDS = 1e-6
 _LANE_SECONDS = 1.5e-9
 _MARGINALS_COST = 4
-_MEMORY = 4e9
 _STATE_BYTES = 150
 _MOST_LANES = 64
 
@@ -52,7 +52,7 @@ class Frontier(Method):
         self.seconds += schedule.graph.listing_seconds
         # Marginals keep about the geometric mean of one layer and all of them.
         kept = math.sqrt(self.states * self.widest) / 2 if marginals else 0
-        if (self.widest + kept) * _STATE_BYTES > _MEMORY:
+        if (self.widest + kept) * _STATE_BYTES > MEMORY:
             self.seconds = math.inf
 
     def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
@@ -80,8 +80,14 @@ class Frontier(Method):
         left, taken = logs_of(flows[: 2 * len(self.log_weights)]).reshape(-1, 2).T
         return log_z, expit(taken - left)[np.argsort(self.schedule.order)]
 
-    def count(self, log_z: float) -> Job:
+    def count(self, log_z: float, limit: float) -> Job:
         schedule, graph, rationals = self.schedule, self.schedule.graph, self.rationals
+        reading = sum(
+            rationals.values_seconds(graph.sides[node], graph.numbers[node], len(own.bases))
+            for node, own in schedule.listings.items()
+        )
+        if reading > limit:
+            return UNAFFORDABLE
         empties = [
             rationals.empties(side, nodes.numbers[nodes.optional])
             for side, nodes in enumerate(graph.part.nodes)
@@ -97,7 +103,7 @@ class Frontier(Method):
         starts = np.append(np.sort(schedule.program[0]["label"]), len(factors))
         integers, scale = residues.cleared(factors, starts)
         count = residues.primes_needed(log_z + math.log(scale))
-        room = _MEMORY / 4 / (24 * self.widest + 8 * len(integers))
+        room = MEMORY / 4 / (24 * self.widest + 8 * len(integers))
         passes = math.ceil(count / np.clip(int(room), 1, _MOST_LANES))
 
         def run(advance: Advance) -> Fraction:
@@ -105,12 +111,11 @@ class Frontier(Method):
             for lanes in np.array_split(moduli, passes):
                 layer = _Layer(0, np.zeros(1, np.int64), np.ones((1, len(lanes))))
                 reduced = residues.reduced(integers, lanes.tolist())
-                for _, _, layer in self._onward(layer, reduced, advance, lanes.astype(float)):  # noqa: B020
-                    pass
-                found += layer.sums[0].tolist()
+                tapes = self._onward(layer, reduced, advance, lanes.astype(float))
+                found += deque(tapes, maxlen=1).pop()[2].sums[0].tolist()
             return Fraction(residues.recombined(found, moduli), scale)
 
-        seconds = passes * self.pass_seconds + count * self.states * _LANE_SECONDS
+        seconds = reading + passes * self.pass_seconds + count * self.states * _LANE_SECONDS
         return Job(seconds + residues.conversion_seconds(integers, count), run)
 
     def _factors(self, one: Any, weights: Any, empties: Any, values: dict[int, Any]) -> Any:

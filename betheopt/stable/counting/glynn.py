@@ -16,82 +16,57 @@ import numpy as np
 from betheopt.arrays import Floats, Ints
 from betheopt.kernels import THREADS, in_threads, kernel, vector_kernel
 from betheopt.stable.counting import residues
-from betheopt.stable.counting.parts import Advance, Job, Method, Part
-from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.matchings import Matching, levelled
+from betheopt.stable.counting.parts import Advance, Job
 from betheopt.stable.counting.residues import multiply_add
 
-LARGEST = 44
-_SMALLEST = 9
+_SMALLEST, _LARGEST = 9, 44
 _INNER_ROWS, _MIDDLE_ROWS, _CHUNK_ROWS = 7, 9, 5
 _FACTOR_SECONDS = 5e-11
-_MARGINALS_COST, _RESIDUE_COST = 8, 4
+_MARGINALS_COST, _RESIDUE_COST = 6, 4
 _BALANCING_SWEEPS = 500
 
 
-class Glynn(Method):
+class Glynn(Matching):
     """A permanent. A rectangular one is squared by rows that stand for the unmatched columns."""
 
     name = "Glynn's formula"
 
-    def __init__(
-        self, part: Part, log_weights: Floats, rationals: Rationals, marginals: bool
-    ) -> None:
-        cells = part.cells
-        assert cells is not None
-        self.part, self.rationals, self.marginals = part, rationals, marginals
-        self.log_weights, self.column_side = log_weights, int(len(cells) <= cells.shape[1])
-        self.cells = cells if self.column_side else cells.T
-        self.size = max(cells.shape)
-        self.orderings = math.factorial(self.size - min(cells.shape))  # of the added rows
+    def price(self) -> float:
+        self.size = len(self.columns)
+        if not _SMALLEST <= self.size <= _LARGEST or self.rows.optional.any():
+            return math.inf
+        self.orderings = math.factorial(self.size - len(self.rows))  # of the added rows
         self.pass_seconds = _FACTOR_SECONDS * self.size * 2.0 ** (self.size - 1)
-        self.seconds = 1e-3 + self.pass_seconds * (_MARGINALS_COST if marginals else 1)
-
-    @staticmethod
-    def applies(part: Part) -> bool:
-        """Whether the part is a permanent of a size worth tabulating."""
-        shorter, longer = sorted(part.nodes, key=len)
-        return (
-            _SMALLEST <= len(longer) <= LARGEST
-            and all((nodes.ranks == 1).all() for nodes in part.nodes)
-            and not shorter.optional.any()
-            and part.cells is not None
-        )
+        return 3e-4 + self.pass_seconds * (_MARGINALS_COST if self.marginals else 1)
 
     def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
-        columns = self.part.nodes[self.column_side]
-        matrix, log_scale = _balanced(self._square(self.log_weights, columns.log_empty, -np.inf))
-        marginals = None
+        matrix, log_scale = _balanced(_squared(*self.logs()))
         if self.marginals:
-            shares = matrix * self._sum(matrix, _gradient, advance)[:, : self.size]
-            permanent = shares.sum() / self.size
-            marginals, present = np.empty(len(self.log_weights)), self.cells >= 0
-            marginals[self.cells[present]] = shares[: len(present)][present] / permanent
-            marginals = np.clip(marginals, 0, 1)
+            shares = matrix * self._sum(matrix, _gradient, _MARGINALS_COST, advance)[:, : self.size]
+            total = shares.sum() / self.size
+            marginals = self.by_edge(shares[: len(self.rows)] / total)
         else:
-            permanent = self._sum(matrix, _total, advance)
-        return math.log(permanent / self.orderings / 2 ** (self.size - 1)) + log_scale, marginals
+            total, marginals = self._sum(matrix, _total, 1, advance), None
+        return math.log(total / self.orderings / 2 ** (self.size - 1)) + log_scale, marginals
 
-    def count(self, log_z: float) -> Job:
-        numbers = self.part.nodes[self.column_side].numbers
-        empties = self.rationals.empties(self.column_side, numbers)
-        entries = self._square(self.rationals.weights(self.part.edges), empties, 0).ravel()
+    def count(self, log_z: float, limit: float) -> Job:
+        entries = _squared(*self.exact_weights()).ravel()
         integers, scale = residues.cleared(entries, self.size * np.arange(self.size + 1))
         scale *= self.orderings
-        count = residues.primes_needed(log_z + math.log(scale))
 
         def residue(prime: int, advance: Advance) -> int:
             matrix = residues.reduced(integers, prime).reshape(self.size, -1).astype(np.int64)
-            total = self._sum(matrix, _residue, lambda spent: advance(_RESIDUE_COST * spent), prime)
+            total = self._sum(matrix, _residue, _RESIDUE_COST, advance, prime)
             return total * pow(2, 1 - self.size, prime) % prime
 
-        seconds = 3e-4 + _RESIDUE_COST * self.pass_seconds
+        count = residues.primes_needed(log_z + math.log(scale))
+        seconds = 2e-4 + _RESIDUE_COST * self.pass_seconds
         return residues.job(residue, count, seconds, Fraction(1, scale), integers)
 
-    def _square(self, weights: Any, empties: Any, zero: Any) -> Any:
-        added = np.tile(empties, (self.size - len(self.cells), 1))
-        return np.vstack([np.where(self.cells >= 0, weights[self.cells], zero), added])
-
-    def _sum(self, matrix: Any, work: Callable[..., Any], advance: Advance, prime: int = 0) -> Any:
+    def _sum(
+        self, matrix: Any, work: Callable[..., Any], cost: float, advance: Advance, prime: int = 0
+    ) -> Any:
         """Add up `work` over chunks of the terms, in an order that no thread count changes."""
         size = self.size
         # The kernels take four columns at a time. A column of 1, 0, 0, ... changes no term.
@@ -111,7 +86,7 @@ class Glynn(Method):
         for start in range(0, len(firsts), batch):
             results = in_threads(chunk, firsts[start : start + batch])
             total = sum(results, total)
-            advance(self.pass_seconds * len(results) / len(firsts))
+            advance(cost * self.pass_seconds * len(results) / len(firsts))
         return total
 
 
@@ -146,21 +121,17 @@ def _gradient(outer: _Signs, middle: _Signs, inner: _Signs) -> Floats:
     return np.vstack([np.einsum("pi,pj->ij", group.signs, by) for group, by in pairs])
 
 
+def _squared(cells: Any, _rows: Any, columns: Any) -> Any:
+    return np.vstack([cells, np.tile(columns, (len(columns) - len(cells), 1))])
+
+
 def _balanced(logs: Floats) -> tuple[Floats, float]:
     """A nearly doubly stochastic scaling of e^logs, and the log-factor that its permanent lost.
 
     No term of Glynn's formula then exceeds 1, and the permanent is at least n!/n^n.
     """
-    from scipy.optimize import linear_sum_assignment
-
-    # Potentials make the heaviest matching all ones, and no entry larger, whatever the range.
-    matched = linear_sum_assignment(logs, maximize=True)[1]
-    heaviest = logs[np.arange(len(logs)), matched]
-    gains, potentials = logs - heaviest[:, None], np.zeros(len(logs))
-    for _ in logs:
-        potentials = (potentials[matched, None] + gains).max(axis=0)
-    matrix = np.exp(np.minimum(gains + (potentials[matched, None] - potentials), 0))
-    log_scale = heaviest.sum()
+    logs, log_scale = levelled(logs)
+    matrix = np.exp(logs)
     for _ in range(_BALANCING_SWEEPS):
         for axis in (0, 1):
             sums = matrix.sum(axis=axis, keepdims=True)

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betheopt.arrays import Floats, Ints, Mask, offsets, owners
-from betheopt.stable.counting.parts import Advance, Job, Method, Part
 from betheopt.stable.counting.partitions import predicted_seconds
+from betheopt.stable.counting.parts import UNAFFORDABLE, Advance, Job, Method, Part
 from betheopt.stable.counting.rationals import Rationals
 from betheopt.stable.counting.residues import product_seconds
 
@@ -84,13 +84,13 @@ class Histogram(Method):
             self.tables = counts[0]
         return math.log(self.tables) + self.rows.sum() * self.log_weight, marginals
 
-    def count(self, log_z: float) -> Job:
+    def count(self, log_z: float, limit: float) -> Job:
         weights = set(self.rationals.weights(self.part.edges))
         weight, ones = Fraction(weights.pop()), int(self.rows.sum())
+        if weights:  # Huge integers can differ and still have one logarithm.
+            return UNAFFORDABLE
         bits = ones * math.log2(weight.numerator * weight.denominator)
-        # Huge integers can differ and still have one logarithm.
-        seconds = math.inf if weights else product_seconds(bits)
-        return Job(seconds, lambda advance: self.tables * weight**ones)
+        return Job(product_seconds(bits), lambda advance: self.tables * weight**ones)
 
     def _first_row(self, row: int, advance: Advance) -> tuple[int, Floats]:
         """The number of tables and one row's marginals, by a pass that starts with that row."""

@@ -5,21 +5,24 @@ the other side's open nodes, the columns. An estimate of their joint states scor
 """
 
 import math
-from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import depth_first_order, reverse_cuthill_mckee
+from scipy.sparse.csgraph import breadth_first_order, depth_first_order, reverse_cuthill_mckee
 from scipy.special import gammaln
 
 from betheopt.arrays import Floats, Ints, offsets, owners
 from betheopt.kernels import kernel
+from betheopt.stable.counting.frontier import STATE_SECONDS
 from betheopt.stable.counting.schedule import Graph, Schedule
 
 _WIDEST_CUT = 100 * math.log(2)  # No search brings a wider one within reach.
 _HOT, _COLD = 0.1, 0.002  # in units of the logarithm of the total states
-_ROUND_SWEEPS = 30
+_FIRST_SWEEPS = 15
+_SEARCH_SHARE = 0.3  # of the time that the best method so far would take
+_GAINS = 2.5, 1.3, 1.15  # the most that the rounds still to come may divide the log-states by
 
 
 class Tallies(NamedTuple):
@@ -63,17 +66,14 @@ class Rows:
         places = np.argsort(order)
         return Schedule(self.graph, np.argsort(places[self.own.owner], kind="stable"))
 
-    def cuts(self, order: Ints) -> Floats:
-        """The log-states of the columns before the first row and after each."""
-        return _cuts(order, self.tallies, -1)
-
     def score(self, order: Ints) -> float:
-        return np.logaddexp.reduce(self.cuts(order))
+        """The logarithm of the states at all the cuts."""
+        return np.logaddexp.reduce(_cuts(order, self.tallies, -1))
 
-    def annealed(self, order: Ints, moves: int, seed: int) -> Ints:
+    def annealed(self, order: Ints, sweeps: int) -> Ints:
         """The order after moving one random row at a time to a place drawn by its score."""
-        rng, order = np.random.default_rng(seed), order.copy()
-        for heats in np.array_split(np.geomspace(_HOT, _COLD, moves), 20):
+        rng, order = np.random.default_rng(sweeps), order.copy()
+        for heats in np.array_split(np.geomspace(_HOT, _COLD, sweeps * len(order)), 20):
             _anneal(order, self.tallies, heats, rng.random((len(heats), 2)))
         return order
 
@@ -90,27 +90,34 @@ class Search:
 
     def __init__(self, graph: Graph) -> None:
         self.best: Schedule | None = None
-        self.states, self.seconds = math.inf, 0.0
+        self.states = math.inf
         self._starts: list[tuple[Rows, Ints]] = []
-        for side in (0, 1):
-            if _opens_too_many(graph, side):
-                continue
-            rows = Rows(graph, side)
-            order = min(_traversals(graph, side), key=rows.score)
-            if rows.cuts(order).max() < _WIDEST_CUT:
+        sides = [side for side in (0, 1) if not _opens_too_many(graph, side)]
+        traversals = _traversals(graph) if sides else []
+        for side in sides:
+            rows, first = Rows(graph, side), np.argmax(graph.sides == side)
+            orders = (nodes[graph.sides[nodes] == side] - first for nodes in traversals)
+            order = min(orders, key=rows.score)
+            if rows.score(order) < _WIDEST_CUT:
                 self._starts.append((rows, order))
                 self._offer(rows.schedule(order))
 
-    def improve(self, worth: float, limit: float) -> None:
-        """Anneal in ever longer rounds, while the time spent is below `worth` a state and `limit`."""
-        sweeps = _ROUND_SWEEPS
-        while self._starts:
-            seconds = sweeps * sum(rows.sweep_seconds for rows, _ in self._starts)
-            if self.seconds + seconds + 0.01 > min(worth * self.states, limit):
+    def improve(self, rival: float, limit: float) -> None:
+        """Anneal in ever longer rounds, while that may pay and has cost less than `limit`.
+
+        An order is of use only if its recursion takes less than `rival` seconds.
+        """
+        sweeps, spent, starts = _FIRST_SWEEPS, 0.0, self._starts
+        for gain in chain(_GAINS, repeat(_GAINS[-1])):
+            goal = math.log(rival / STATE_SECONDS)
+            starts = [(rows, order) for rows, order in starts if rows.score(order) < gain * goal]
+            spent += 0.005 + sweeps * sum(rows.sweep_seconds for rows, _ in starts)
+            worth = _SEARCH_SHARE * min(STATE_SECONDS * self.states, rival)
+            if not starts or spent > min(worth, limit):
                 return
-            for rows, order in self._starts:
-                self._offer(rows.schedule(rows.annealed(order, sweeps * len(order), sweeps)))
-            self.seconds += seconds + 0.01
+            starts = [(rows, rows.annealed(order, sweeps)) for rows, order in starts]
+            for rows, order in starts:
+                self._offer(rows.schedule(order))
             sweeps *= 2
 
     def _offer(self, schedule: Schedule) -> None:
@@ -125,15 +132,23 @@ def _opens_too_many(graph: Graph, side: int) -> bool:
     return pattern.count_nonzero(axis=1).max() * math.log(2) > 2 * _WIDEST_CUT
 
 
-def _traversals(graph: Graph, side: int) -> Iterator[Ints]:
-    """The rows as given, breadth first for lattices, and depth first for trees."""
-    size, ends = len(graph.sides), graph.ends.astype(np.int32)
-    links = sp.csr_array((np.ones(ends.size), (ends.ravel(), ends[:, ::-1].ravel())), (size, size))
-    breadth_first = reverse_cuthill_mckee(links, symmetric_mode=True)
-    depth_first = depth_first_order(links, breadth_first[0], return_predecessors=False)
-    for nodes in (np.arange(size), breadth_first, depth_first):
-        rows = nodes[graph.sides[nodes] == side].astype(np.int64)
-        yield rows - rows.min()
+def _traversals(graph: Graph) -> list[Ints]:
+    """The nodes as given, breadth first for lattices, and depth first for trees."""
+    size = len(graph.sides)
+    breadth_first = reverse_cuthill_mckee(_links(graph.ends), symmetric_mode=True)
+    # Entering the largest subtree last keeps only log(size) ancestors open.
+    order, parents = breadth_first_order(_links(graph.ends), breadth_first[0])
+    descendants = [1] * size
+    for node, parent in zip(order[:0:-1].tolist(), parents[order[:0:-1]].tolist(), strict=True):
+        descendants[parent] += descendants[node]
+    by_size = np.argsort(descendants)
+    depth_first = depth_first_order(_links(np.argsort(by_size)[graph.ends]), size - 1)[0]
+    return [np.arange(size), breadth_first.astype(np.int64), by_size[depth_first]]
+
+
+def _links(ends: Ints) -> sp.csr_array:
+    pairs = np.vstack([ends, ends[:, ::-1]]).astype(np.int32)
+    return sp.csr_array((np.ones(len(pairs)), tuple(pairs.T)))
 
 
 @kernel

@@ -5,19 +5,22 @@ import math
 import numpy as np
 
 from betheopt.arrays import Ints, Mask, offsets
+from betheopt.stable.counting.parts import MEMORY
 
 _SAMPLED_ROWS = 8
 _TABLE_LIMIT = 4_000_000
 _STEP_SECONDS = 1e-4
-_ARC_SECONDS = 3e-7
+_ARC_SECONDS, _DIGIT_SECONDS = 1.5e-7, 4e-9
+_ARC_BYTES = 200
 
 
 def predicted_seconds(rows: Ints, columns: Ints, allowed: Mask, limit: float) -> float:
     """The nominal time of one pass over the rows in this order; infinite if far past `limit`."""
-    if len(rows) * _STEP_SECONDS > limit:
+    lopsided = columns.max() > 50 + 10 * len(columns)  # The transpose has far fewer bins.
+    if lopsided or len(rows) * _STEP_SECONDS > limit:
         return math.inf
     heights = np.cumsum(np.bincount(columns)[::-1])[::-1][1:]  # columns that need k or more
-    bins = min(len(heights), len(columns), math.sqrt(2 * columns.sum()))
+    gaps = np.diff(np.unique(columns), prepend=0)
     # A column stands alone from the first row until its last forbidden cell.
     alone_until = np.where(allowed.all(axis=0), 0, len(rows) - np.argmin(allowed[::-1], axis=0))
     doubling = 2 ** np.arange(len(rows).bit_length())
@@ -27,11 +30,14 @@ def predicted_seconds(rows: Ints, columns: Ints, allowed: Mask, limit: float) ->
         alone = alone_until > done
         log_alone = _log_choices(np.minimum(columns[alone], done), rows[:done].sum())
         states = _histograms(heights, rows[done:], done) * math.exp(min(log_alone, 100))
-        wanted = rows[min(done, len(rows) - 1)]
-        branching = 1 + min(wanted, len(columns) - wanted) / 2
-        steps = bins + alone.sum()
-        seconds.append(steps * (_STEP_SECONDS + states * branching * _ARC_SECONDS))
-        if seconds[-1] > limit:
+        bins = min(np.minimum(gaps, done + 1).sum(), len(rows) - done + 1)
+        # Part of the way through a row, states also differ in what it still needs.
+        wanted = min(rows[min(done, len(rows) - 1)], len(columns) - rows.min())
+        arcs = states * (1 + wanted / 2) * (1 + wanted / bins)
+        digits = (len(heights) + 1) * (alone.sum() + 1)
+        step = _STEP_SECONDS + arcs * (_ARC_SECONDS + _DIGIT_SECONDS * digits)
+        seconds.append((bins + alone.sum()) * step)
+        if seconds[-1] > limit or arcs * (_ARC_BYTES + 12 * digits) > MEMORY:
             return math.inf
     return np.exp(np.interp(np.arange(len(rows)), samples, np.log(seconds))).sum()
 

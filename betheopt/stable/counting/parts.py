@@ -17,6 +17,7 @@ from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.presolve import Reduction
 from betheopt.stable.side import Side
 
+MEMORY = 4e9  # bytes, for any one method
 _SMALL_STATES = 300  # A part with no more joint states on one side needs no search for a method.
 _BUNDLE_EDGES = 2000
 
@@ -30,6 +31,9 @@ class Job(NamedTuple):
     run: Callable[[Advance], int | Fraction]
 
 
+UNAFFORDABLE = Job(math.inf, lambda advance: 0)
+
+
 class Method(ABC):
     """One way to sum over a part. Costs are nominal seconds, which `advance` reports as spent."""
 
@@ -41,8 +45,8 @@ class Method(ABC):
         """log Z, and the marginals of the part's edges if the method was priced for them."""
 
     @abstractmethod
-    def count(self, log_z: float) -> Job:
-        """Z in exact arithmetic, given the result of `evaluate`."""
+    def count(self, log_z: float, limit: float) -> Job:
+        """Z in exact arithmetic, after `evaluate`. Pricing it costs less than `limit`."""
 
 
 class Nodes:

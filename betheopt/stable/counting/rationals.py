@@ -83,6 +83,10 @@ class Rationals:
         chosen[:, positions] = bases
         return _values(batch, number, chosen)
 
+    def values_seconds(self, side: int, node: int, bases: int) -> float:
+        """The nominal cost of `values` on so many bases."""
+        return _values_seconds(batch_of(self.originals[side], self._origins[side][node])[0], bases)
+
     def origin(self, side: int, node: int, edges: Ints) -> tuple[Node, int, Ints, Mask]:
         """The batch and number of a minor's node, where P lies among its edges, and B - P."""
         batch, number = batch_of(self.originals[side], self._origins[side][node])
@@ -96,7 +100,8 @@ class Rationals:
     def seconds(self) -> float:
         """The nominal cost of reading the weights and of multiplying out the whole of Z."""
         bits = np.abs(self.model.log_weights[self.reduction.base]).sum() / math.log(2)
-        return 3e-7 * len(self.model.log_weights) + residues.product_seconds(bits)
+        nodes = sum(_values_seconds(batch, 1) for side in self.originals for batch in side.batches)
+        return 2e-7 * len(self.model.log_weights) + nodes + residues.product_seconds(bits)
 
     def factors(self) -> Iterator[Any]:
         """Numbers whose product is Z over the product of the parts' sums."""
@@ -178,11 +183,22 @@ def _values(batch: Any, node: int, chosen: Mask) -> Any:
     return values
 
 
+def _values_seconds(batch: Node, bases: int) -> float:
+    if not isinstance(batch, Determinantal) or isinstance(batch, SpanningTree):
+        return 1e-6 * bases
+    rank, count = len(batch.vectors), _minor_primes(whole_columns(batch.vectors)[0])
+    return count * (2e-4 + bases * (1e-6 + 3e-8 * count + 3e-7 * rank + 1e-10 * rank**3))
+
+
+def _minor_primes(integers: Ints) -> int:
+    """Enough for any squared minor, by Hadamard's bound."""
+    log_size = sum(math.log(sum(entry**2 for entry in row)) for row in integers.tolist())
+    return residues.primes_needed(log_size)
+
+
 def _squared_minors(vectors: Any, subsets: Ints) -> Any:
     integers, scale = whole_columns(vectors)
-    # Hadamard's bound, row by row.
-    log_size = sum(math.log(sum(entry**2 for entry in row)) for row in integers.tolist())
-    moduli = residues.primes(residues.primes_needed(log_size))
+    moduli = residues.primes(_minor_primes(integers))
     chunks = np.array_split(subsets, subsets.size * len(vectors) // _CHUNK_ENTRIES + 1)
 
     def squares(prime: int) -> Any:

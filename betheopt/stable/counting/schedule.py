@@ -12,6 +12,7 @@ from betheopt.stable.counting.listing import Listing, listing, listing_price
 from betheopt.stable.counting.parts import Part, log_binomial
 
 _FEW_STATES = 300  # A bound this small is not worth sharpening.
+_LONGEST_SUM = 500  # of the counts whose distribution is worth finding
 
 
 class Graph:
@@ -188,9 +189,12 @@ def _balanced_share(ends: Ints, least: Ints, most: Ints, counted: Mask) -> Float
             excess, all_spans = excess - low + lows[node], all_spans + span - spans[node]
             lows[node], spans[node], frontier[size] = low, span, node
             size += counted[time, side] and span > 0
-        total = 0
+        total = widest = 0
         for place in range(size):
-            total += spans[frontier[place]]
+            total, widest = total + spans[frontier[place]], max(widest, spans[frontier[place]])
+        if total > _LONGEST_SUM:  # The other counts and the slack settle the widest one.
+            shares[time] = min((all_spans - total + 1) / (widest + 1), 1.0)
+            continue
         at_most = np.zeros(max(min(total, excess), 0) + 1)  # the distribution function of their sum
         at_most[:] = 1.0
         for place in range(size):

@@ -1,0 +1,69 @@
+"""What the methods for permanents and partial matchings share."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from betheopt.arrays import Floats
+from betheopt.stable.counting.parts import Method, Part
+from betheopt.stable.counting.rationals import Rationals
+
+
+class Matching(Method):
+    """A matrix whose lines take one cell each, or at most one. Its rows are the shorter side."""
+
+    def __init__(
+        self, part: Part, log_weights: Floats, rationals: Rationals, marginals: bool
+    ) -> None:
+        assert part.cells is not None
+        self.part, self.log_weights, self.rationals = part, log_weights, rationals
+        self.marginals, self.row_side = marginals, int(len(part.nodes[0]) > len(part.nodes[1]))
+        self.cells = part.cells.T if self.row_side else part.cells
+        self.rows, self.columns = part.nodes[self.row_side], part.nodes[1 - self.row_side]
+        self.seconds = self.price()
+
+    @abstractmethod
+    def price(self) -> float:
+        """The nominal seconds of `evaluate`; infinite if the method does not apply."""
+
+    @staticmethod
+    def applies(part: Part) -> bool:
+        return all((nodes.ranks == 1).all() for nodes in part.nodes) and part.cells is not None
+
+    def logs(self) -> tuple[Floats, Floats, Floats]:
+        """The log-weights of the cells, of the unmatched rows and of the unmatched columns."""
+        matrix = np.where(self.cells >= 0, self.log_weights[self.cells], -np.inf)
+        return matrix, self.rows.log_empty, self.columns.log_empty
+
+    def exact_weights(self) -> tuple[Any, Any, Any]:
+        """The same weights as exact numbers."""
+        rationals = self.rationals
+        return (
+            np.where(self.cells >= 0, rationals.weights(self.part.edges)[self.cells], 0),
+            rationals.empties(self.row_side, self.rows.numbers),
+            rationals.empties(1 - self.row_side, self.columns.numbers),
+        )
+
+    def by_edge(self, chances: Floats) -> Floats:
+        """A matrix of probabilities, in the order of the part's edges."""
+        marginals, present = np.empty(len(self.log_weights)), self.cells >= 0
+        marginals[self.cells[present]] = chances[present]
+        return np.clip(marginals, 0, 1)
+
+
+def levelled(logs: Floats) -> tuple[Floats, float]:
+    """A square matrix, shifted by lines so that its heaviest matching is 0 and no entry is more.
+
+    Also the weight that this matching had. The shifts are the assignment problem's dual solution.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    matched = linear_sum_assignment(logs, maximize=True)[1]
+    heaviest = logs[np.arange(len(logs)), matched]
+    gains, potentials = logs - heaviest[:, None], np.zeros(len(logs))
+    for _ in logs:
+        before, potentials = potentials, (potentials[matched, None] + gains).max(axis=0)
+        if np.array_equal(before, potentials):
+            break
+    return np.minimum(gains + (potentials[matched, None] - potentials), 0), heaviest.sum()
