@@ -41,7 +41,7 @@ class ConeForm:
         self.cost = self.c @ self.x
         if self.P.nnz:
             self.cost += cp.quad_form(self.x, self.P / 2, assume_PSD=True)
-        self._blocks = list(self._in_cones(self.x, self.b))
+        self._blocks = self.blocks(self.x, self.b)
         self.cones = [block.constraint for block in self._blocks]
 
     def columns(self, variable: cp.Variable) -> Ints:
@@ -49,14 +49,14 @@ class ConeForm:
         positions = np.arange(variable.size).reshape(variable.shape, order="F")
         return self._columns[variable.id] + positions.ravel()
 
-    def recession(self, direction: cp.Variable) -> list[cp.Constraint]:
-        """The constraints on a direction in which every feasible point can move for ever."""
-        return [block.constraint for block in self._in_cones(direction, 0 * self.b)]
+    def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
+        """b - Ax in K, for any x and b."""
+        return list(self._in_cones(x, b))
 
-    def multipliers(self) -> Floats:
-        """z in the dual cone, from the last solve of `cones`."""
+    def multipliers(self, blocks: list[Block] | None = None) -> Floats:
+        """z in the dual cone, from the last solve of `cones`, or of some other `blocks`."""
         z = np.zeros(len(self.b))
-        for constraint, rows, scale in self._blocks:
+        for constraint, rows, scale in blocks or self._blocks:
             for own, dual in zip(rows, constraint.dual_variables, strict=True):
                 np.add.at(z, own, scale * np.reshape(dual.value, own.shape))
         return z
@@ -72,7 +72,7 @@ class ConeForm:
         info = {"status_val": scs.SOLVED, "pobj": 0, "iter": 0, "solve_time": 0, "setup_time": 0}
         return self._chain.invert({"x": x, "y": z, "info": info}, self._inverse)
 
-    def _in_cones(self, x: cp.Variable, b: Floats) -> Iterator[Block]:
+    def _in_cones(self, x: cp.Variable, b: Any) -> Iterator[Block]:
         dims, first = self._dims, 0
 
         def take(*shape: int) -> Ints:

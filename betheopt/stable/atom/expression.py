@@ -11,9 +11,11 @@ from cvxpy.atoms.atom import Atom
 
 from betheopt.arrays import Floats
 from betheopt.errors import ModelError
-from betheopt.stable import polytope
-from betheopt.stable.functions import edge_free_energy
+from betheopt.stable.atom.energy import evaluate
+from betheopt.stable.functions import Evaluation
 from betheopt.stable.model import StableModel
+from betheopt.stable.polytope.formulation import constraints
+from betheopt.stable.polytope.separation import flat_point
 
 
 def free_energy(model: StableModel, beta: Any) -> cp.Expression:
@@ -39,7 +41,7 @@ def free_energy(model: StableModel, beta: Any) -> cp.Expression:
             "a table was not checked, so F may not be convex; build it with check=True"
         )
     if not isinstance(beta, cp.Expression):
-        beta = model.layout.unwrap(beta, "beta")
+        beta = flat_point(model, beta, "beta")
     return FreeEnergy(beta, model)
 
 
@@ -48,6 +50,7 @@ class FreeEnergy(Atom):
 
     def __init__(self, beta: Any, model: StableModel) -> None:
         self.model = model
+        self._last: tuple[Floats, Evaluation] | None = None
         super().__init__(beta)
 
     def validate_arguments(self) -> None:
@@ -64,17 +67,23 @@ class FreeEnergy(Atom):
             )
 
     def numeric(self, values: list[Floats]) -> float:
-        return edge_free_energy(self.model, values[0]).value
+        return self._evaluation(values[0]).value
 
     def _grad(self, values: list[Floats]) -> list[Any]:
-        gradient = edge_free_energy(self.model, values[0]).gradient
+        gradient = self._evaluation(values[0]).gradient
         if gradient is None:
             return [None]
-        shaped = self.model.layout.unwrap(gradient, "gradient").reshape(self.args[0].shape)
-        return [sp.csc_array(shaped.reshape(-1, 1, order="F"))]
+        return [sp.csc_array(gradient.reshape(self.args[0].shape).reshape(-1, 1, order="F"))]
+
+    def _evaluation(self, beta: Any) -> Evaluation:
+        """F at β. CVXPY asks at one point several times, and a large node is slow to answer."""
+        beta = flat_point(self.model, beta, "beta")
+        if self._last is None or not np.array_equal(self._last[0], beta):
+            self._last = beta, evaluate(self.model, beta)
+        return self._last[1]
 
     def _domain(self) -> list[cp.Constraint]:
-        return polytope.constraints(self.model, self.args[0])
+        return constraints(self.model, self.args[0])
 
     def canonicalize(self) -> NoReturn:
         raise ModelError(
@@ -119,7 +128,7 @@ class Term(NamedTuple):
 
 
 def split(problem: cp.Problem) -> tuple[list[Term], cp.Expression]:
-    """The terms of the objective, at the parameters' current values, and the objective less them."""
+    """The objective's terms, at the parameters' current values, and the objective less them."""
     if problem.is_mixed_integer():
         raise ModelError(
             "bo.free_energy takes no integer or boolean variables; relax them to intervals, "
@@ -140,7 +149,7 @@ def split(problem: cp.Problem) -> tuple[list[Term], cp.Expression]:
     stand_ins = {key: cp.Variable(value=0.0) for key in atoms}
     slopes = _linear_part(objective, stand_ins).grad
     terms = [
-        Term(sense(problem) * float(slopes[stand_ins[key]]), atom.model, atom.args[0])
+        Term(sense(problem) * float(np.sum(slopes[stand_ins[key]])), atom.model, atom.args[0])
         for key, atom in atoms.items()
     ]
     for term in terms:

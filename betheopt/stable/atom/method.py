@@ -84,11 +84,12 @@ def _solution(problem: cp.Problem, settings: Settings, history: list[Step]) -> S
     try:
         _close_gap(search, history)
     except ConvergenceError as error:
-        if is_infeasible(search.domain(), settings):
+        if is_infeasible(search.domain(), search.form.x, search.columns, settings):
             return _without_point(problem, cp.INFEASIBLE)
         if search.seems_unbounded and has_descent_ray(search.form, search.columns, settings):
             feasible = _is_feasible(terms, problem.constraints + rest.domain, settings)
             return _without_point(problem, cp.UNBOUNDED if feasible else cp.INFEASIBLE)
+        search.confirm()
         message = (
             f"the gap is still {search.gap:.1e} after {len(history)} programs: {error}. "
             "Try a larger tol or max_programs, another solver=, or better scaled data"
@@ -101,6 +102,8 @@ def _close_gap(search: Search, history: list[Step]) -> None:
     settings, stalls, narrowest = search.settings, 0, np.inf
     with progress("cone programs", "programs") as advance:
         for iterate in islice(search.iterates(), settings.max_iters):
+            if search.gap <= search.allowed_gap:
+                search.confirm()
             history.append(iterate.run.step(sense(search.problem) * iterate.objective, search.gap))
             settings.report(history[-1])
             advance()
@@ -109,7 +112,7 @@ def _close_gap(search: Search, history: list[Step]) -> None:
             stalls += not iterate.new_cuts
             if search.gap < 0.95 * narrowest:
                 stalls, narrowest = 0, search.gap
-            if stalls > _PATIENCE:
+            if stalls > (_PATIENCE if narrowest < np.inf else _PATIENCE // 5):
                 raise ConvergenceError("it has stopped shrinking")
     raise ConvergenceError("that is the limit")
 
@@ -141,7 +144,7 @@ def _without_point(problem: cp.Problem, status: str) -> Solution:
 
 
 def _publish(problem: cp.Problem, solution: Solution | None, history: list[Step]) -> None:
-    """Set the status, values and statistics. Only a solving chain may set the last, so we are one."""
+    """Set the status, values and statistics. Only a solving chain can, so we stand in for one."""
     solution = solution or _without_point(problem, cp.USER_LIMIT)
     solution.attr = {
         cp.settings.SOLVE_TIME: sum(step.solve_time for step in history),

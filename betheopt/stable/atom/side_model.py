@@ -6,6 +6,8 @@ curved than the model, a quadratic makes up the difference.
 """
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -13,26 +15,39 @@ import scipy.sparse as sp
 from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
+from betheopt.conic.descent import descend
 from betheopt.stable.atom.curvature import excess_curvature
+from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.certificate import Reading
 from betheopt.stable.fields import fit
 from betheopt.stable.side import Side
 
 _NEARLY_TIGHT = 0.02
 _ROUND_OFF = 1e-14
+_STEP_LIMIT = 200
+_LONGEST_MOVE = 6.0
+
+
+class _Step(NamedTuple):
+    error: float
+    objective: float
+    next_term: Floats
+    importance: Floats
 
 
 class SideModel:
-    """Σ σ log σ + |W(β - origin)|² / 2 under the margins, with σ = bounds - sets @ β.
+    """Σ σ log σ + |W(β - origin)|² / 2 under the margins, where σ are the `slacks`.
 
     `reading` holds the exact fields at the point where the model was last made tangent to φ.
     """
 
     def __init__(self, side: Side) -> None:
         self.side = side
+        # Entropies of the edges describe a cardinality node, and its polytope, well enough.
+        self.is_curved = not side.cardinalities
         incidence = side.incidence()
         self.margins, self.ranks = incidence[~side.optional], side.ranks[~side.optional]
-        self.sets, self.bounds = incidence[side.optional], np.ones(side.optional.sum())
+        self.slacks = Entropy(-incidence[side.optional], np.ones(side.optional.sum()))
         self.known: set[bytes] = set()
         self.rank_one = side.ranks[side.owner] == 1
         self.reading = Reading.of(side, np.zeros(side.size))
@@ -41,7 +56,7 @@ class SideModel:
 
     def violation(self, beta: Floats) -> float:
         """How far β is from the inequalities and margins that the model knows."""
-        errors = np.abs(self.margins @ beta - self.ranks), self.sets @ beta - self.bounds
+        errors = np.abs(self.margins @ beta - self.ranks), -self.slacks.masses(beta)
         return float(np.concatenate(errors).max(initial=0))
 
     def add_cut(self, edges: Ints, bound: float) -> bool:
@@ -51,12 +66,12 @@ class SideModel:
             return False
         self.known.add(edges.tobytes())
         row = sp.csr_array((np.ones(len(edges)), edges, [0, len(edges)]), (1, self.side.size))
-        self.sets, self.bounds = sp.vstack([self.sets, row], "csr"), np.append(self.bounds, bound)
+        self.slacks.append(-row, bound)
         return True
 
     def touch(self, beta: Floats, inset: float) -> None:
-        """Find the fields a share `inset` of the way from β to the centre, where they are finite."""
-        side, room = self.side, (self.bounds - self.sets @ self.centre).min(initial=1.0)
+        """Fit the fields a share `inset` of the way from β to the centre, where they are finite."""
+        side, room = self.side, self.slacks.masses(self.centre).min(initial=1.0)
         inset = min(inset + (3 * self.violation(beta) + _ROUND_OFF) / max(room, 1e-3), 1.0)
         ones = (1 - inset) * beta + inset * self.centre
         logits = np.log(ones) - np.log((1 - inset) * (1 - beta) + inset * (1 - self.centre))
@@ -66,70 +81,82 @@ class SideModel:
         guess = np.where(
             self.rank_one, np.log(ones) + log_p[side.owner], logits - self.reading.messages
         )
-        self.reading = fit(side, logits, guess)
+        self.reading = self._fit(logits, guess, max(1e-4 * inset, 1e-15))
+
+    def value(self, beta: Floats) -> float:
+        """The tangent to Σ φ at `reading`."""
+        fields, _, log_p = self.reading
+        marginals = expit(self.reading.logits)
+        return fields @ marginals - log_p.sum() + self._centred(fields) @ (beta - marginals)
 
     def refine(self) -> None:
-        """Match the curvature of φ at `reading`. Cardinality nodes need nothing but entropies."""
+        """Match the curvature of φ at `reading`."""
         self.origin = expit(self.reading.logits)
-        if not self.side.cardinalities:
+        if self.is_curved:
             for edges, rank in _tight_flats(self.side, self.reading):
                 self.add_cut(edges, rank)
-            scaled = sp.diags_array(self._slacks() ** -0.5) @ self.sets
-            self.W = excess_curvature(self.side, self.reading, sp.csc_array(scaled))
+            roots = np.sqrt(self.slacks.positive_masses(self.origin))
+            supplied = sp.csc_array(self.slacks.matrix / roots[:, None])
+            self.W = excess_curvature(self.side, self.reading, supplied)
 
     def remainder(self) -> Floats:
         """∇φ - logit β - ∇(this model) at `reading`, centred at each node with a fixed total."""
-        side, beta = self.side, expit(self.reading.logits)
-        slope = (np.log(self._slacks()) + 1) @ self.sets - self.reading.messages
-        slope -= self.W @ (beta - self.origin) @ self.W
-        weights = expit(-np.abs(self.reading.logits)) + 1e-300
-        means = side.reduce(np.add, weights * slope) / side.reduce(np.add, weights)
-        return slope - np.where(side.optional, 0.0, means)[side.owner]
+        return self._centred(-self.reading.messages - self._slope(self.reading.logits))
 
     def program(self, beta: cp.Expression) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The model as a cost and constraints."""
-        cost, self._totals, self._cones = cp.Constant(0.0), None, None
-        if len(self.ranks):
-            self._totals = self.margins @ beta == self.ranks
-        if len(self.bounds):
-            cost, self._cones = negative_entropy(self.bounds - self.sets @ beta)
+        cost, constraints = self.slacks.program(beta)
+        self._totals = self.totals(beta)
         if self.W.nnz:
             cost += cp.sum_squares(self.W @ beta - self.W @ self.origin) / 2
-        return cost, [part for part in (self._totals, self._cones) if part is not None]
+        return cost, constraints + self._totals
 
-    def domain(self, beta: cp.Expression) -> list[cp.Constraint]:
-        """The margins and the known inequalities."""
-        totals = [self.margins @ beta == self.ranks] if len(self.ranks) else []
-        return totals + ([self.sets @ beta <= self.bounds] if len(self.bounds) else [])
+    def totals(self, beta: cp.Expression) -> list[cp.Constraint]:
+        """The margins of the nodes that must take all their rank, if there are any."""
+        return [self.margins @ beta == self.ranks] if len(self.ranks) else []
 
-    def fields(self, multiple: float) -> Floats:
-        """The fields that the multipliers of a program with `multiple` times the model suggest."""
-        pull = np.zeros(self.side.size)
-        if self._totals is not None:
-            pull += self._totals.dual_value @ self.margins
-        if self._cones is not None:
-            prices = np.ravel(self._cones.dual_value[1])
-            pull += prices @ self.sets[: len(prices)]
-        return self.reading.logits + self.remainder() + pull / multiple
+    def solved_fields(self, multiple: float) -> Floats:
+        """The fields that the multipliers give, if the program had `multiple` times the cost."""
+        shifts = sum(totals.dual_value @ self.margins for totals in self._totals) / multiple
+        slope = self.remainder() + self.slacks.solved_gradient(multiple)
+        return self.reading.logits + slope + shifts
 
-    def _slacks(self) -> Floats:
-        return np.maximum(self.bounds - self.sets @ expit(self.reading.logits), _ROUND_OFF)
+    def _fit(self, logits: Floats, guess: Floats, goal: float) -> Reading:
+        """The fields at σ(logits). With the model as preconditioner, Newton is rarely needed."""
+        wanted, target = expit(logits), logits + self._slope(logits)
 
+        def step(fields: Floats) -> _Step:
+            self.reading = reading = Reading.of(self.side, fields)
+            move = self._centred(target - reading.logits - self._slope(reading.logits))
+            move *= (2 / 3) * min(1.0, _LONGEST_MOVE / max(np.abs(move).max(), 1e-300))
+            error = abs(move @ (wanted - expit(reading.logits)))
+            objective = reading.log_p.sum() - fields @ wanted
+            return _Step(error, objective, fields + move, np.sqrt(wanted * (1 - wanted)))
 
-def negative_entropy(masses: cp.Expression) -> tuple[cp.Expression, cp.ExpCone]:
-    """Σ m log m, as Σ t under t >= m log m."""
-    bounds = cp.Variable(masses.size)
-    return cp.sum(bounds), cp.ExpCone(-bounds, masses, np.ones(masses.size))
+        if any(trial.error < goal for trial in islice(descend(step, guess), _STEP_LIMIT)):
+            return self.reading
+        return fit(self.side, logits, guess)
+
+    def _slope(self, logits: Floats) -> Floats:
+        beta = expit(logits)
+        return self.W @ (beta - self.origin) @ self.W + self.slacks.gradient(beta)
+
+    def _centred(self, slope: Floats) -> Floats:
+        """Less the constant at each node that its fixed total makes irrelevant."""
+        side, weights = self.side, expit(-np.abs(self.reading.logits)) + 1e-300
+        means = side.reduce(np.add, weights * slope) / side.reduce(np.add, weights)
+        return slope - np.where(side.optional, 0.0, means)[side.owner]
 
 
 def _centre(side: Side, neutral: Reading) -> Floats:
     """A point well inside the polytope. A lopsided node's own marginals are near a facet."""
-    marginals = expit(neutral.logits)
-    if side.cardinalities and not side.optional.any():
-        return marginals
+    uniform = np.where(side.optional, 0.5, side.ranks) / np.diff(side.starts)
+    if side.cardinalities:
+        return uniform[side.owner]
     rng = np.random.default_rng(0)
     bases = [side.greedy(rng.normal(size=side.size)) for _ in range(16)]
-    return (np.clip(marginals, 1e-12, 1 - 1e-12) + np.mean(bases, axis=0)) / 2
+    mixed = (expit(neutral.logits).clip(1e-12, 1 - 1e-12) + np.mean(bases, axis=0)) / 2
+    return np.where(side.optional[side.owner], uniform[side.owner], mixed)
 
 
 def _tight_flats(side: Side, reading: Reading) -> Iterator[tuple[Ints, int]]:

@@ -6,18 +6,21 @@ the sum tangent to F at the last point. So a program that returns that point has
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
 from betheopt.settings import Settings
+from betheopt.stable.atom.energy import energy, side_models
+from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.atom.expression import Term
-from betheopt.stable.atom.side_model import SideModel, negative_entropy
 from betheopt.stable.certificate import Point
 from betheopt.stable.polytope.separation import violated_inequalities
 from betheopt.stable.spa import propagate
 
 _LEAST_MULTIPLE = 1e-15  # A multiple of 0 leaves the domain, and this is 0 to round-off.
 _SWEEPS = 400
+_WIDEST_INSET = 1e-3
 
 
 class Surrogate:
@@ -28,29 +31,41 @@ class Surrogate:
         self.multiple = max(term.multiple, _LEAST_MULTIPLE)
         self.reduction, self.core = term.model.reduction, term.model.core
         self.free = self.reduction.restrict(columns)
-        sides = (self.core.left, self.core.right) if len(self.free) else ()
-        self.sides = [SideModel(side) for side in sides]
+        self.sides = side_models(self.core)
         # On an edge of a rank-one node, β log β is curved enough.
         self.binary = np.ones(len(self.free), dtype=bool)
         for side in self.sides:
             self.binary &= ~side.rank_one
+        centre = sum((side.centre for side in self.sides), np.zeros(len(self.free))) / 2
+        identity = sp.eye_array(len(self.free), format="csr")
+        self.edges = Entropy(
+            sp.vstack([identity, -identity[self.binary]], format="csr"),
+            np.repeat([0.0, 1.0], [len(self.free), self.binary.sum()]),
+            # These units halve Clarabel's iterations where the marginals are small.
+            np.sqrt(np.append(centre, 1 - centre[self.binary])),
+        )
+        self.entropies = [self.edges, *(side.slacks for side in self.sides)]
 
     def program(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The model without its linear term, as a cost and constraints."""
-        cost, constraints, beta = cp.Constant(0.0), self._fixed(x), x[self.free]
-        if self.sides:
-            masses = cp.hstack([beta, 1 - beta[self.binary]]) if self.binary.any() else beta
-            cost, cones = negative_entropy(masses)
-            constraints.append(cones)
-        for side in self.sides:
-            side_cost, side_constraints = side.program(beta)
-            cost, constraints = cost + side_cost, constraints + side_constraints
+        cost, constraints = cp.Constant(0.0), self._fixed(x)
+        for part in [self.edges, *self.sides] if self.sides else []:
+            own_cost, own_constraints = part.program(x[self.free])
+            cost, constraints = cost + own_cost, constraints + own_constraints
         return self.multiple * cost, constraints
 
-    def domain(self, x: cp.Variable) -> list[cp.Constraint]:
-        """As much of L_E as the model knows, in linear constraints."""
-        own = [part for side in self.sides for part in side.domain(x[self.free])]
-        return [x[self.columns] >= 0, x[self.columns] <= 1, *self._fixed(x), *own]
+    def equations(self, x: cp.Variable) -> list[cp.Constraint]:
+        """These, and masses that are not negative, are as much of L_E as the model knows."""
+        return self._fixed(x) + [part for side in self.sides for part in side.totals(x[self.free])]
+
+    def touch(self, beta: Floats, slack: float) -> None:
+        """Move to a point just inside L_E from β, where the term is higher by about `slack`."""
+        for side in self.sides:
+            side.touch(beta, min(slack / (self.multiple * len(beta)), _WIDEST_INSET))
+
+    def value(self, beta: Floats) -> float:
+        """The term at a point where the sides have just touched."""
+        return self.multiple * energy(self.core, self.sides, beta)
 
     def linear_term(self) -> Floats:
         """∇F - ∇(the model), where the sides last touched."""
@@ -72,7 +87,7 @@ class Surrogate:
 
     def separate(self, x: Floats) -> bool:
         """Take in the rank inequalities that the marginals break, and say if any is new."""
-        if all(side.side.cardinalities for side in self.sides):
+        if not any(side.is_curved for side in self.sides):
             return False
         beta, added = self.marginals(x), False
         noise = max(side.violation(self.reduction.restrict(beta)) for side in self.sides)
@@ -94,7 +109,7 @@ class Surrogate:
         core = model.core
         if not self.sides:
             return -self.multiple * core.log_constant
-        u = self.sides[0].fields(self.multiple)
+        u = self.sides[0].solved_fields(self.multiple)
         # Dropping the edges' entropy from F is enough where the multiple is tiny.
         point = Point.at(core, u, core.log_weights - u)
         log_z = point.left.log_p.sum() + point.right.log_p.sum() + core.log_constant

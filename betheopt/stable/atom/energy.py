@@ -1,0 +1,45 @@
+"""F at a solver's point, which often lies on the boundary of L_E, or outside it by round-off."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import entr
+
+from betheopt.arrays import Floats
+from betheopt.stable.atom.side_model import SideModel
+from betheopt.stable.certificate import Core
+from betheopt.stable.functions import Evaluation
+from betheopt.stable.model import StableModel
+from betheopt.stable.polytope.separation import contains
+
+_TOLERANCE = 1e-6
+_APPROACH = 1e-2, 1e-5, 1e-8
+_INSET = 1e-13
+
+
+def evaluate(model: StableModel, beta: Floats) -> Evaluation:
+    """F and its gradient at a flat β; inf and None further than round-off from L_E."""
+    if model.witness or not contains(model, beta, _TOLERANCE):
+        return Evaluation(np.inf, None)
+    core, beta = model.core, model.reduction.restrict(beta).clip(0, 1)
+    sides, gradient = side_models(core), -core.log_weights
+    for side in sides:
+        # On the way in, the model learns which facets are near, and so keeps the fit quick.
+        for inset in _APPROACH if side.is_curved else ():
+            side.touch(beta, inset)
+            side.refine()
+        side.touch(beta, _INSET)
+        gradient = gradient + side.reading.fields - side.reading.logits / 2
+    return Evaluation(energy(core, sides, beta), model.reduction.extend(gradient, 0.0, 0.0))
+
+
+def side_models(core: Core) -> list[SideModel]:
+    """One for each side, or none if presolve has fixed every edge."""
+    return [SideModel(side) for side in (core.left, core.right) if side.size]
+
+
+def energy(core: Core, sides: Sequence[SideModel], beta: Floats) -> float:
+    """F at the free edges' marginals, which the sides have just touched."""
+    nodes = sum(side.value(beta) for side in sides)
+    edges = (entr(beta) + entr(1 - beta)).sum() - core.log_weights @ beta
+    return float(nodes + edges - core.log_constant)
