@@ -58,11 +58,15 @@ class Core:
     def pairwise(self) -> bool:
         return all(group.arity <= 2 for group in self.groups)
 
+    @property
+    def binary_pairwise(self) -> bool:
+        return self.pairwise and bool((self.cardinalities == 2).all())
+
     @cached_property
     def magnitude(self) -> float:
         """The largest finite |log-weight| in any table."""
         logs = (self.flat.log_tables, self.flat.unary)
-        return max(float(np.abs(part[part > -np.inf]).max(initial=0)) for part in logs)
+        return max(float(np.abs(part).max(initial=0, where=part > -np.inf)) for part in logs)
 
     @cached_property
     def floor(self) -> float:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,125 +23,132 @@ _RANDOM_STARTS = 12
 _RANDOM_ENTRIES = 30_000  # table entries, shared among the random starts
 
 
+class Candidate(NamedTuple):
+    """Beliefs, and for each part whether they are a fixed point."""
+
+    point: Point
+    settled: Mask
+
+
 class Multistart:
     """Runs of the sum-product algorithm, of which each part keeps the best.
 
     Attributes:
-        point: The best beliefs found.
-        settled: For each part, whether they are a fixed point.
+        point: The best fixed point found or, where there is none, the best beliefs.
+        settled: For each part, whether that is a fixed point.
         history: A row for each run.
     """
-
-    point: Point
 
     def __init__(
         self, core: Core, settings: Settings, sweeps: int, damping: float | None = None
     ) -> None:
         self.core, self.settings, self.sweeps, self.damping = core, settings, sweeps, damping
         self.history: list[Step] = []
-        self.settled = np.zeros(core.parts, dtype=bool)
         self._clock = time.perf_counter()
-        everywhere = np.ones(core.parts, dtype=bool)
-        if not isinstance(settings.warm_start, bool):
-            self._offer(self._run(_given_messages(core, settings.warm_start), everywhere))
-        elif core.convex:
-            self._offer(self._run(np.zeros(len(core.message_state)), everywhere))
-        else:
-            self._search(everywhere)
-        self._finish()
+        candidates = self._candidates()
+        highest = safest = next(candidates)
+        for candidate in candidates:
+            highest = self._better(highest, candidate, settled_first=False)
+            safest = self._better(safest, candidate, settled_first=True)
+        # The highest run may still be going, and may never end.
+        self.point, self.settled = self._better(self._finished(highest), safest, settled_first=True)
 
-    def _search(self, everywhere: Mask) -> None:
+    def _candidates(self) -> Iterator[Candidate]:
+        core, start = self.core, self.settings.warm_start
+        everywhere = np.ones(core.parts, dtype=bool)
+        if not isinstance(start, bool):
+            yield self._judged(self._run(_given_messages(core, start), everywhere))
+        elif core.convex:
+            yield self._judged(self._run(np.zeros(len(core.message_state)), everywhere))
+        else:
+            yield from self._search(everywhere)
+
+    def _search(self, everywhere: Mask) -> Iterator[Candidate]:
         core = self.core
         # Beside zeros, a firmer start would take many sweeps to leave.
         strength = 10.0 if core.has_zeros else 2 * core.magnitude + 40
-        top, bottom = (
-            self._run(messages_from(core, leaning_to(core, states, strength)), everywhere)
-            for states in extreme_states(core)
-        )
-        self._offer(top)
+        guesses = (leaning_to(core, states, strength) for states in extreme_states(core))
+        runs = (self._run(messages_from(core, guess), everywhere) for guess in guesses)
+        yield (top := self._judged(next(runs)))
+        bottom_run, top_logs, bottom_logs = next(runs), top.point.log_beliefs, None
         open_parts = core.cycles > 1
-        bracket = None
         if core.attractiveness and not core.has_zeros:
             # Sweeps are monotone, so every fixed point lies between these two.
-            bracket = core.normalised(log_beliefs(core, core.flat, bottom.messages))
-            apart = np.abs(np.exp(bracket) - np.exp(self.point.log_beliefs)) > 1e-5
+            bottom_logs = core.normalised(log_beliefs(core, core.flat, bottom_run.messages))
+            apart = np.abs(np.exp(bottom_logs) - np.exp(top_logs)) > 1e-5
             open_parts &= np.bincount(core.by_state(core.flat.variable_part), apart) > 0
-        if not open_parts.any():
-            return
-        top_logs = self.point.log_beliefs
-        self._offer(bottom)
-        for guess in self._guesses(strength, bracket, top_logs):
-            self._offer(self._run(messages_from(core, guess), open_parts))
+        if open_parts.any():
+            yield self._judged(bottom_run)
+            for guess in self._guesses(strength, bottom_logs, top_logs):
+                yield self._judged(self._run(messages_from(core, guess), open_parts))
 
     def _guesses(self, strength: float, bottom: Floats | None, top: Floats) -> Iterator[Floats]:
         core = self.core
-        yield from other_guesses(core, self.point.log_beliefs, strength)
-        binary = core.pairwise and (core.cardinalities == 2).all()
-        if bottom is not None and binary:
-            if len(core.flat.schedule) <= _MAX_MESH_EDGES:
-                yield best_on_mesh(core, bottom, top)
-            return
-        rng = np.random.default_rng(0)
-        for _ in range(min(_RANDOM_STARTS, _RANDOM_ENTRIES // core.flat.table_size.sum())):
-            yield 3 * rng.gumbel(size=len(core.alive))
+        yield from other_guesses(core, top, strength)
+        if bottom is None or not core.binary_pairwise:
+            rng = np.random.default_rng(0)
+            for _ in range(min(_RANDOM_STARTS, _RANDOM_ENTRIES // core.flat.table_size.sum())):
+                yield 3 * rng.gumbel(size=len(core.alive))
+        elif len(core.flat.schedule) <= _MAX_MESH_EDGES:
+            yield best_on_mesh(core, bottom, top)
 
     def _run(self, messages: Floats, parts: Mask, sweeps: int = _FIRST_SWEEPS) -> Propagated:
         """Sweep, and then, unless the damping is given, damp any part that may be oscillating."""
         core, tol, sweeps = self.core, self.settings.tol, min(sweeps, self.sweeps)
         run = propagate(core, messages, tol, sweeps, self.damping or 0.0, parts)
-        if self.damping is None and sweeps < self.sweeps and not run.settled.all():
-            if not core.attractiveness:
-                damped = propagate(core, run.messages, tol, sweeps, 0.5, ~run.settled)
-                run = damped._replace(sweeps=run.sweeps + damped.sweeps)
+        may_damp = self.damping is None and sweeps < self.sweeps
+        if may_damp and not run.settled.all() and not core.attractiveness:
+            damped = propagate(core, run.messages, tol, sweeps, 0.5, ~run.settled)
+            run = damped._replace(sweeps=run.sweeps + damped.sweeps)
         return run._replace(settled=run.settled & parts)
 
-    def _offer(self, run: Propagated) -> None:
-        core, point = self.core, at_messages(self.core, run.messages)
-        settled = point.residual <= 10 * self.settings.tol
-        settled &= run.settled | (core.cycles > 1)
-        better = np.ones(core.parts, dtype=bool)
-        if self.history:
-            better = point.values > self.point.values + 1e-12 * np.abs(self.point.values)
-            if core.has_zeros or not core.attractiveness:  # A run that is going on may never end.
-                better = np.where(settled == self.settled, better, settled)
-            better = np.where(core.cycles > 1, better, settled & ~self.settled)
-        self.point = self.point.merged(core, point, better) if self.history else point
-        self.settled[better] = settled[better]
+    def _judged(self, run: Propagated) -> Candidate:
+        point = at_messages(self.core, run.messages)
         self._record("SPA", run.sweeps, point)
+        # Beliefs can settle while messages drift to a zero, but a certificate needs the messages.
+        settled = (point.residual <= 10 * self.settings.tol) & (
+            run.settled | (self.core.cycles > 1)
+        )
+        return Candidate(point, settled)
 
-    def _finish(self) -> None:
-        """Where the best run is still going, try Newton's method between ever longer runs."""
+    def _better(self, old: Candidate, new: Candidate, settled_first: bool) -> Candidate:
+        if new is old:
+            return old
+        margin = 1e-12 * np.abs(old.point.values) + 100 * new.point.violation
+        higher = new.point.values > old.point.values + margin
+        wins = np.where(settled_first & (new.settled != old.settled), new.settled, higher)
+        return self._spliced(old, new, wins & (self.core.cycles > 1))
+
+    def _spliced(self, old: Candidate, new: Candidate, parts: Mask) -> Candidate:
+        point = old.point.merged(self.core, new.point, parts)
+        return Candidate(point, np.where(parts, new.settled, old.settled))
+
+    def _finished(self, best: Candidate) -> Candidate:
+        """Where a run is still going, try Newton's method between ever longer runs."""
         core, settings = self.core, self.settings
         done = batch = _FIRST_SWEEPS
-        while not self.settled.all() and done < self.sweeps:
+        while not best.settled.all() and done < self.sweeps:
             if settings.polish:
-                self.point, found = newton.polish(core, self.point, ~self.settled, settings.tol)
-                self.settled |= found
+                point, found = newton.polish(core, best.point, ~best.settled, settings.tol)
+                best = Candidate(point, best.settled | found)
                 if found.any():
-                    self._record("Newton", 1, self.point)
-            if self.settled.all():
-                return
-            batch = min(3 * batch, self.sweeps - done)
-            run = self._run(self.point.messages(core), ~self.settled, batch)
-            point = at_messages(core, run.messages)
-            self.point = self.point.merged(core, point, ~self.settled)
-            self.settled |= (point.residual <= 10 * settings.tol) & (
-                run.settled | (core.cycles > 1)
-            )
-            self._record("SPA", run.sweeps, self.point)
-            done += batch
+                    self._record("Newton", 1, point)
+            if not best.settled.all():
+                batch = min(3 * batch, self.sweeps - done)
+                run = self._run(best.point.messages(core), ~best.settled, batch)
+                best = self._spliced(best, self._judged(run), ~best.settled)
+                done += batch
+        return best
 
     def _record(self, method: str, sweeps: int, point: Point) -> None:
         began, self._clock = self._clock, time.perf_counter()
-        self.history.append(
-            Step(method, sweeps, 0.0, self._clock - began, point.value(self.core), None)
-        )
-        self.settings.report(self.history[-1])
+        step = Step(method, sweeps, 0.0, self._clock - began, point.value(self.core), None)
+        self.history.append(step)
+        self.settings.report(step)
 
 
 def _given_messages(core: Core, start: Any) -> Floats:
-    given = start.messages if isinstance(start, Result) else start
-    messages = as_floats(given, "warm_start")
+    messages = as_floats(start.messages if isinstance(start, Result) else start, "warm_start")
     if messages.shape != core.message_state.shape or not np.isfinite(messages).all():
         raise ModelError(
             "warm_start must be True, False, or a result or the messages of a model with the same "

@@ -29,13 +29,13 @@ def polish(core: Core, point: Point, parts: Mask, tol: float) -> tuple[Point, Ma
     entries = live_entries(core, flat)
     messages = point.messages(core)
     # On a cycle this is policy iteration, whose long steps converge from anywhere.
-    reach = -core.floor if (core.cycles[parts] <= 1).all() else 3.0
+    reach, patience = (-core.floor, _STEPS) if (core.cycles[parts] <= 1).all() else (3.0, 4)
     least, setbacks = np.inf, 0
     for _ in range(_STEPS):
         step, error = _step(core, entries, messages, slots)
         setbacks += error > 0.9 * least
         least = min(least, error)
-        if error < max(1e-4 * tol, 1e-13) or setbacks > 4 or not np.isfinite(step).all():
+        if error < max(1e-4 * tol, 1e-13) or setbacks > patience or not np.isfinite(step).all():
             break
         messages[slots] += np.clip(step, -reach, reach)
     found = at_messages(core, messages)

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from betheopt.arrays import Floats, Ints
 from betheopt.conic.solvers import Run, solve_program, solver_name
 from betheopt.conic.start import Start
-from betheopt.errors import ConvergenceError
+from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.discrete.beliefs import dual_scores, excess_entropy
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.entries import Entries, live_entries, selection
@@ -24,6 +24,7 @@ from betheopt.graphs.discrete.messages import respond
 from betheopt.graphs.discrete.polytope import Polytope
 from betheopt.settings import Settings
 
+MAX_CONES = 1_200_000  # CVXPY and the solver take about 4 kB for each.
 _NEGLIGIBLE = -32.0  # a log-probability
 _RESOLUTION = 1e-10  # A solver cannot tell smaller beliefs from zero.
 # SCS projects onto a cone with an error near 1e-7 where a belief is tiny, and any other scale
@@ -53,6 +54,11 @@ class Program:
         if cavities is not None:
             multipliers = dual_scores(core, flat, parent, cavities)[0]
             entries = entries.subset(self._log_conditional(entries, multipliers) > _NEGLIGIBLE)
+        if len(entries.factor) > MAX_CONES:
+            raise TooLargeError(
+                f"the program needs {len(entries.factor):,} cones, over the limit of "
+                f"{MAX_CONES:,}; use bo.spa"
+            )
         self.polytope = polytope = Polytope(core, flat, entries)
         beliefs, states = polytope.beliefs, len(polytope.states)
         self.excess = core.by_state(excess_entropy(core, flat, parent))[polytope.states]

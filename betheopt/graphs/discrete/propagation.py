@@ -74,7 +74,7 @@ def _repeat(advance: Callable[[int], int], core: Core, active: Mask, sweeps: int
 
 def _odds_are_safe(core: Core) -> bool:
     """Whether the model is binary and pairwise, with no odds that could overflow."""
-    binary = core.pairwise and (core.cardinalities == 2).all() and not core.has_zeros
+    binary = core.binary_pairwise and not core.has_zeros
     return bool(binary and 2 * core.magnitude * (core.degrees.max(initial=0) + 1) < _LOG_ODDS_LIMIT)
 
 

@@ -28,7 +28,7 @@ from betheopt.progress import progress
 from betheopt.result import Status, Step
 from betheopt.settings import Settings
 
-MAX_ENTRIES = 3_000_000  # One cone each.
+MAX_ENTRIES = 3_000_000  # in the tables; the negligible ones get no cone
 _PROGRAMS = 500  # for each start
 _WARM_SWEEPS = 3_000
 _COLD_STRENGTH = 5.0
