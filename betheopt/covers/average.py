@@ -56,7 +56,8 @@ def degree_m_bethe(model: Any, degree: int, samples: int = 600, rng: Any = None)
     wiring = np.tile(np.arange(degree), (len(links(model)), 1))
     logs = []
     with progress("covers", "covers", None if listed else samples) as advance:
-        for wiring[closing] in wirings(len(closing), degree) if listed else draws:
+        for permutations in wirings(len(closing), degree) if listed else draws:
+            wiring[closing] = permutations
             logs.append(_log_z(model, wiring))
             advance()
     method = (

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from betheopt.errors import ModelError
 from betheopt.graphs.continuous.cells import on_cells
 from betheopt.graphs.continuous.model import ContinuousModel

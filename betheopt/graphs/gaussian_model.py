@@ -90,7 +90,7 @@ class GaussianModel:
         return [(i,) for i in range(len(self.shift))] + list(map(tuple, self.edges[0].tolist()))
 
     def lifted(self, permutations: Ints) -> sp.csr_array:
-        """The precision of the cover whose edge e joins copy m of i to copy `permutations[e, m]` of j."""
+        """The precision of the cover whose edge e joins copy m to copy `permutations[e, m]`."""
         size, copies = len(self.shift), permutations.shape[1]
         upper = sp.triu(self.precision, 1, format="coo")
         rows = upper.row[:, None] + size * np.arange(copies)

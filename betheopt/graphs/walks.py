@@ -78,7 +78,7 @@ def rising_variances(size: int, ends: Ints, correlations: Floats) -> Iterator[tu
 
 
 def _newton(size: int, ends: Ints, slopes: Floats, residual: Floats) -> Floats:
-    """Solve dp = residual + slope · (dP - dp) at the far end, for the totals dP of the variables."""
+    """Solve dp = residual + slope · (dP - dp) at the far end, through the variables' totals dP."""
     loop = slopes.prod(axis=1, keepdims=True)
     constant = (residual - slopes * residual[:, ::-1]) / (1 - loop)
     far, near = slopes / (1 - loop), np.broadcast_to(loop / (1 - loop), ends.shape)

@@ -106,6 +106,6 @@ def _supremum(known: Any) -> Tabulator:
 
     if callable(known):
         return by_function
-    if isinstance(known, Real) and 0 <= known < math.inf:
+    if isinstance(known, Real) and 0 <= float(known) < math.inf:
         return by_slope
     raise ModelError(f"a supremum must be a function or a Lipschitz constant, not {known!r}")

@@ -71,10 +71,11 @@ def midpoint(group: Potentials, edges: list[Floats]) -> Floats:
 
 def _average(group: Potentials, edges: list[Floats]) -> Floats:
     nodes, weights = legendre(_AVERAGE_POINTS[group.arity])
-    return sum(
+    terms = (
         (weights[index] / 2).prod() * _within(group, edges, (nodes[index] + 1) / 2)
         for index in map(list, np.ndindex((len(nodes),) * group.arity))
     )
+    return reduce(np.add, terms)
 
 
 def _infimum(group: Potentials, edges: list[Floats]) -> Floats:

@@ -29,7 +29,7 @@ class Potentials(NamedTuple):
     def take(self, rows: Any) -> "Potentials":
         return Potentials(self.scopes[rows], self.function, tuple(p[rows] for p in self.parameters))
 
-    def log_values(self, points: Sequence[Floats]) -> Floats:
+    def log_values(self, points: Sequence[Floats] | Floats) -> Floats:
         """The checked log-potentials at one array for each variable, with a row for each factor."""
         points = np.broadcast_arrays(*points)
         column = (-1,) + (1,) * (points[0].ndim - 1)
@@ -52,7 +52,7 @@ class Potentials(NamedTuple):
             )
         return values
 
-    def on_product(self, axes: Sequence[Floats]) -> Floats:
+    def on_product(self, axes: Sequence[Floats] | Floats) -> Floats:
         """The values on the product of one row of each of `axes`: shape (k, m_1, ..., m_arity)."""
         others = set(range(1, self.arity + 1))
         return self.log_values(

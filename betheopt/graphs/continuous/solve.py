@@ -88,7 +88,7 @@ def spa(
 
 
 def check_accuracy(accuracy: Any) -> None:
-    if not (isinstance(accuracy, Real) and accuracy > 0):
+    if not (isinstance(accuracy, Real) and float(accuracy) > 0):
         raise ModelError(f"accuracy must be a positive number, not {accuracy!r}")
 
 
@@ -154,13 +154,13 @@ def _report(
     )
     if not solved:
         raise ConvergenceError(
-            "the finest grid has no stationary point yet; try bo.solve with its defaults, or a larger tol",
+            "the finest grid has no stationary point yet; try the defaults of bo.solve",
             result,
         )
     if not fine:
         raise ConvergenceError(
             f"the largest grid allowed, of {level.points} points, has an estimated error of "
-            f"{level.error:.1e}; ask for a looser accuracy=, or use bo.spa, which takes finer grids",
+            f"{level.error:.1e}; loosen accuracy=, or use bo.spa, which takes finer grids",
             result,
         )
     return result

@@ -80,7 +80,9 @@ def _aligned(term: Term, sizes: dict[int, int]) -> Floats:
 def log_sum_first(table: Floats) -> Floats:
     """log Σ exp over the first axis."""
     out = np.empty(table.shape[1:])
-    _log_sum_rows(np.require(table, requirements="CW").reshape(len(table), -1), out.reshape(-1))
+    _log_sum_rows(
+        np.require(table, requirements=["C", "W"]).reshape(len(table), -1), out.reshape(-1)
+    )
     return out
 
 

@@ -20,8 +20,8 @@ def best_on_mesh(core: Core, bottom: Floats, top: Floats) -> Floats:
     """The best log-beliefs on a mesh between two fixed points, which bracket all the others."""
     flat, variables = core.flat, len(core.degrees)
     # Even steps in arcsin √q are finest near 0 and 1, where the entropy bends most.
-    angles = np.arcsin(np.exp(np.array([bottom[1::2], top[1::2]]) / 2))
-    q = np.clip(np.sin(np.linspace(*angles, _POINTS, axis=1)) ** 2, 1e-12, 1 - 1e-12)
+    low, high = np.arcsin(np.exp(np.array([bottom[1::2], top[1::2]]) / 2))
+    q = np.clip(np.sin(np.linspace(low, high, _POINTS, axis=1)) ** 2, 1e-12, 1 - 1e-12)
     field = np.diff(np.maximum(flat.unary, core.floor).reshape(-1, 2))
     unary = field * q + (1 - core.degrees[:, None]) * (entr(q) + entr(1 - q))
 

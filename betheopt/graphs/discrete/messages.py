@@ -76,12 +76,12 @@ def _respond_pair(
     for slot in range(rows + cols):
         linear[slot] = simd.exp(cavities[slot] - (row_peak if slot < rows else col_peak))
         out[slot] = 0.0
-    for row in range(rows):
+    for row in range(rows):  # Unsigned indices need no wrapping, so this vectorises.
         total, weight = 0.0, linear[row]
         for col in range(cols):
-            entry, slot = table[np.uint64(row * cols + col)], np.uint64(rows + col)
-            total += entry * linear[slot]
-            out[slot] += entry * weight
+            entry, place = table[np.uint64(row * cols + col)], np.uint64(rows + col)
+            total += entry * linear[place]
+            out[place] += entry * weight
         out[row] = total
     accurate = True
     for slot in range(rows + cols):

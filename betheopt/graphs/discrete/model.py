@@ -65,9 +65,10 @@ class FactorGraph:
     def __repr__(self) -> str:
         factors = sum(len(group.scopes) for group in self.groups)
         arity = max((group.arity for group in self.groups), default=0)
+        variables, states = len(self.cardinalities), self.cardinalities.max(initial=0)
         return (
-            f"FactorGraph({len(self.cardinalities):,} variables of up to "
-            f"{self.cardinalities.max(initial=0)} states, {factors:,} factors of arity up to {arity})"
+            f"FactorGraph({variables:,} variables of up to {states} states, "
+            f"{factors:,} factors of arity up to {arity})"
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -176,7 +177,7 @@ def _checked(
         )
     shown = tables[0] if len(tables) == 1 else tables
     try:
-        log_of_weights(*((None, shown) if in_logs else (shown, None)), "table")
+        log_of_weights(None if in_logs else shown, shown if in_logs else None, "table")
     except ModelError as error:
         raise ModelError(f"factor {number}: {error}") from None
     return scopes, tables

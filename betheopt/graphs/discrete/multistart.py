@@ -18,7 +18,7 @@ from betheopt.result import Result, Step
 from betheopt.settings import Settings
 
 _FIRST_SWEEPS = 200  # for each start; the best then goes on
-_MAX_MESH_EDGES = 20_000
+_MAX_MESH_EDGES = 8_000
 _RANDOM_STARTS = 12
 _RANDOM_ENTRIES = 30_000  # table entries, shared among the random starts
 
@@ -68,7 +68,7 @@ class Multistart:
         # Beside zeros, a firmer start would take many sweeps to leave.
         strength = 10.0 if core.has_zeros else 2 * core.magnitude + 40
         guesses = (leaning_to(core, states, strength) for states in extreme_states(core))
-        runs = (self._run(messages_from(core, guess), everywhere) for guess in guesses)
+        runs = (self._run(guess[core.message_state], everywhere) for guess in guesses)
         yield (top := self._judged(next(runs)))
         bottom_run, top_logs, bottom_logs = next(runs), top.point.log_beliefs, None
         open_parts = core.cycles > 1

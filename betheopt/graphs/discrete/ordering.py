@@ -65,7 +65,7 @@ def _best(matrix: sp.csr_array, sizes: Ints, sweep: Sequence[int]) -> Order:
 
 
 def _follow(graph: Graph, sizes: list[int], variables: Sequence[int]) -> Order:
-    work = 0
+    work = 0.0
     for variable in variables:
         size = _table_size(graph, sizes, variable)
         if size > MAX_TABLE:
@@ -86,7 +86,8 @@ def _min_fill(graph: Graph, sizes: list[int], rng: random.Random) -> Order:
 
     latest = {variable: priority(variable) for variable in range(len(graph))}
     heap = sorted(latest.values())
-    order, work = [], 0
+    order: list[int] = []
+    work = 0.0
     while latest:
         fill, _, variable = entry = heapq.heappop(heap)
         if latest.get(variable) != entry:

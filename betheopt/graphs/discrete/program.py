@@ -6,7 +6,7 @@ where k = -1. Where k > 0, -H(b_i) is convex, and its tangent ⟨b_i, log q_i⟩
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -143,7 +143,9 @@ class Program:
             scores[polytope.states] + self.excess * live_logs - (self.excess < 0)
         )
         weights = self.cone_weights
-        duals = {constraint.id: multipliers[polytope.slots] for constraint in polytope.consistency}
+        duals: dict[int, Any] = {
+            constraint.id: multipliers[polytope.slots] for constraint in polytope.consistency
+        }
         duals[polytope.normalisation.id] = core.sum_by_variable(gradient)
         duals[self.cone.id] = (-weights, -weights * (log_ratio + 1), weights * np.exp(log_ratio))
         values = {polytope.beliefs.id: np.concatenate([beliefs, in_tables]), self.t.id: t}
