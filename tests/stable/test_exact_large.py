@@ -105,6 +105,17 @@ def test_rational_vectors():
     assert bo.exact(model).count == Fraction(1, 36) + 1 + 4
 
 
+@pytest.mark.parametrize("size", [4, 40])
+def test_a_minor_keeps_the_scale_of_its_node(size):
+    """Edge 0 is in every base, and the other minors are Vandermonde determinants."""
+    vectors = np.zeros((4, size + 1), dtype=int)
+    vectors[0, 0], vectors[1:, 1:] = 10**15, np.vander(np.arange(size), 3).T
+    left, right = bo.Determinantal(range(size + 1), vectors), bo.Cardinality(range(size + 1), 4)
+    triples = itertools.combinations(range(size), 3)
+    total = sum(((a - b) * (a - c) * (b - c)) ** 2 for a, b, c in triples)
+    assert bo.exact(bo.StableModel([left], [right])).count == 10**30 * total
+
+
 def test_huge_floats_give_a_count_only_when_it_is_cheap():
     assert bo.exact(permanent(np.diag([1e300, 1e300]))).count == int(1e300) ** 2
     matrix = 1 + np.random.default_rng(0).random((20, 20))

@@ -12,7 +12,7 @@ from betheopt.result import Exact
 from betheopt.stable.counting.choice import cheapest
 from betheopt.stable.counting.parts import Method, Part, parts_of
 from betheopt.stable.counting.rationals import Rationals
-from betheopt.stable.counting.residues import product
+from betheopt.stable.counting.residues import logarithm, product
 from betheopt.stable.model import StableModel
 from betheopt.stable.presolve import Reduction
 
@@ -54,7 +54,7 @@ def exact(model: StableModel, marginals: bool = False, max_seconds: float = 60.0
     )
     count = _count(rationals, methods, logs, seconds, budget) if rationals.kind else None
     return Exact(
-        log_z=log_z if count is None else _log(count),
+        log_z=log_z if count is None else logarithm(count),
         count=count,
         marginals=model.layout.wrap(reduction.extend(chances)) if marginals else None,
         method=names,
@@ -102,9 +102,3 @@ def _count(
 
 def _ratio(number: int | Fraction) -> tuple[int, int]:
     return number.numerator, number.denominator
-
-
-def _log(number: int | Fraction) -> float:
-    if 1e-300 < number < 1e300:
-        return math.log(number)
-    return math.log(number.numerator) - math.log(number.denominator)

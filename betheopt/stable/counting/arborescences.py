@@ -105,7 +105,7 @@ class Arborescences(Method):
         np.add.at(laplacian, (children, children), integers.astype(object))
         np.subtract.at(laplacian, (children, parents), integers.astype(object))
         cells = np.nonzero(laplacian[:, :-1])
-        count = residues.primes_needed(log_z + math.log(scale))
+        count = residues.primes_needed(log_z - self._log_tree_value() + math.log(scale))
         seconds = 2e-10 * math.sqrt(self.updates * self.size**3 / 3) + 1e-8 * self.size**2
 
         def residue(prime: int, advance: Advance) -> float:

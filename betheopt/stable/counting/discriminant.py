@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from betheopt.arrays import Floats, Ints
+from betheopt.arrays import Floats, Ints, Mask
 from betheopt.errors import ConvergenceError
 from betheopt.kernels import kernel
 from betheopt.stable.counting import residues
@@ -40,7 +40,9 @@ class Discriminant(Method):
         self, part: Part, side: int, log_weights: Floats, rationals: Rationals, marginals: bool
     ) -> None:
         self.part, self.side, self.rationals, self.marginals = part, side, rationals, marginals
-        self.node: Any = lone_node(part, side)
+        node = lone_node(part, side)
+        assert node is not None
+        self.node = node
         self.positions = np.searchsorted(part.edges, self.node.edges)
         other, rank = part.nodes[1 - side], int(self.node.ranks[0])
         owner = other.owner[self.positions]
@@ -124,9 +126,7 @@ class Discriminant(Method):
     def count(self, log_z: float, limit: float) -> Job:
         vectors, border, scale, weights = self._exact_terms()
         size = len(vectors) + border.shape[1]
-        count = residues.primes_needed(
-            log_z - math.log(scale.numerator) + math.log(scale.denominator)
-        )
+        count = residues.primes_needed(log_z + self._log_ratio() - residues.logarithm(scale))
         # Central differences of order r read off the coefficient of y^r, and of y^(r + 2), ...
         orders = self.ranks.copy()
         if len(orders) == 1 or orders[self.implied] == 1:
@@ -153,13 +153,20 @@ class Discriminant(Method):
         seconds = point_seconds * np.prod(orders + 1.0) + 2e-10 * size * np.count_nonzero(vectors)
         return residues.job(residue, count, seconds, scale, vectors, weights)
 
+    def _log_ratio(self) -> float:
+        """By how much the values of the model's node exceed those of presolve's minor."""
+        origin, base = self._origin()[0], self.part.reduction.base
+        own = base[self.part.reduction.free[self.node.edges]]
+        return origin.log_values(base[origin.edges])[0] - self.node.log_values(own)[0]
+
+    def _origin(self) -> tuple[Any, int, Ints, Mask]:
+        number = self.part.nodes[self.side].numbers[0]
+        return self.rationals.origin(self.side, number, self.node.edges)
+
     def _exact_terms(self) -> tuple[Ints, Ints, Fraction, Ints]:
         """Whole V, C, and w, with a factor s, such that a base weighs s det(V_S, C)² w^S."""
         rationals, part, edges = self.rationals, self.part, self.node.edges
-        origin: Any
-        origin, _, positions, rest = rationals.origin(
-            self.side, part.nodes[self.side].numbers[0], edges
-        )
+        origin, _, positions, rest = self._origin()
         vectors, factor = whole_columns(origin.vectors)
         other = part.nodes[1 - self.side]
         empties = rationals.empties(1 - self.side, other.numbers[other.owner[self.positions]])

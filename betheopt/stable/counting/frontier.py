@@ -102,6 +102,9 @@ class Frontier(Method):
         # Every path takes one factor from each step, so each step may be scaled on its own.
         starts = np.append(np.sort(schedule.program[0]["label"]), len(factors))
         integers, scale = residues.cleared(factors, starts)
+        # Presolve's minors differ from their exact values by a factor each.
+        for node, own in schedule.listings.items():
+            log_z += residues.logarithm(values[node][0]) - own.log_f[0]
         count = residues.primes_needed(log_z + math.log(scale))
         room = MEMORY / 4 / (24 * self.widest + 8 * len(integers))
         passes = math.ceil(count / np.clip(int(room), 1, _MOST_LANES))

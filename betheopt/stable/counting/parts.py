@@ -113,12 +113,14 @@ class Part:
 def parts_of(reduction: Reduction) -> tuple[Reduction, list[Part]]:
     """An equivalent reduction that falls into as many parts as it can, and those parts."""
     if "exact" not in reduction.programs:
-        untied = replace(reduction, programs={})
-        for name, other in (("left", "right"), ("right", "left")) if len(reduction.free) else ():
-            side = getattr(untied, name)
-            if (cut := _untied(side, getattr(untied, other), untied.parts)) is not side:
-                untied = replace(untied, **{name: cut})
-        reduction.programs["exact"] = [untied, _bundled(untied) if len(untied.free) else []]
+        untied, parts = replace(reduction, programs={}), []
+        if len(reduction.free):
+            left, right, labels = reduction.left, reduction.right, untied.parts
+            sides = _untied(left, right, labels), _untied(right, left, labels)
+            if sides != (left, right):
+                untied = replace(untied, left=sides[0], right=sides[1])
+            parts = _bundled(untied)
+        reduction.programs["exact"] = [untied, parts]
     untied, parts = reduction.programs["exact"]
     return untied, parts
 

@@ -57,7 +57,7 @@ class Rationals:
     def whole_by_accident(self) -> bool:
         """Whether some float is too large to have a fractional part."""
         return any(
-            isinstance(value, float | np.floating) and abs(value) > 2.0**53
+            isinstance(value, float | np.floating) and not -(2.0**53) <= value <= 2.0**53
             for values in self._given()
             for value in (values.flat if values.dtype == object else [abs(values).max(initial=0)])
         )
@@ -115,7 +115,9 @@ class Rationals:
             yield from exactly(empties[side.optional & idle & (powers == 1)])
             firsts = offsets([len(batch.ranks) for batch in side.batches])
             for batch, own in zip(side.batches, np.split(powers, firsts[1:-1]), strict=True):
-                for node in () if isinstance(batch, Cardinalities) else np.flatnonzero(own):
+                for node in (
+                    () if isinstance(batch, Cardinalities) else np.flatnonzero(own).tolist()
+                ):
                     chosen = base[batch.edges[slice(*batch.starts[node : node + 2])]]
                     yield Fraction(_values(batch, node, chosen[None])[0]) ** int(own[node])
 

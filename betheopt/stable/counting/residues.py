@@ -22,7 +22,7 @@ _finding = threading.Lock()
 
 def primes_needed(log_size: float) -> int:
     """How many primes determine a number of about e^log_size, with bits to spare."""
-    return int((max(log_size, 0) / math.log(2) + 4) / (_BITS - 0.01)) + 1
+    return int((max(log_size, 0) / math.log(2) + 8) / (_BITS - 0.01)) + 1
 
 
 def primes(count: int) -> list[int]:
@@ -77,6 +77,13 @@ def product(factors: Iterable[Any]) -> Any:
     while len(level) > 1:
         level = [math.prod(level[k : k + 2]) for k in range(0, len(level), 2)]
     return level[0]
+
+
+def logarithm(number: int | Fraction) -> float:
+    """The logarithm of a positive number of any size."""
+    if 1e-300 < number < 1e300:
+        return math.log(number)
+    return math.log(number.numerator) - math.log(number.denominator)
 
 
 def product_seconds(bits: float) -> float:
