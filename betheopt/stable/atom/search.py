@@ -67,7 +67,7 @@ class Search:
         self.sides = [side for surrogate in self.surrogates for side in surrogate.sides]
         self.columns = np.concatenate([surrogate.columns for surrogate in self.surrogates])
         self.seems_unbounded = False
-        self._examined = 0
+        self._examined, self._last_gap = 0, np.inf
         self._finest = float(np.clip(settings.tol / 1e4, 1e-13, 1e-10))
         self.best: Iterate | None = None
         self.lower, self.z = -np.inf, np.zeros(len(self.form.b))
@@ -135,11 +135,11 @@ class Search:
     def _touch_start(self) -> None:
         for term, surrogate in zip(self.terms, self.surrogates, strict=True):
             last = term.beta.value if self.settings.warm_start else None
-            warm = last is not None and contains(term.model, last, _WARM_INSET / 100)
-            for side in surrogate.sides:
-                if warm:
+            if last is not None and contains(term.model, last, _WARM_INSET / 100):
+                for side in surrogate.sides:
                     side.touch(np.ravel(last)[surrogate.reduction.free].clip(0, 1), _WARM_INSET)
-                else:
+            else:
+                for side in surrogate.sides:
                     side.touch(side.centre, 0.0)
 
     def _build(self) -> None:
@@ -182,7 +182,8 @@ class Search:
     def _run(self) -> Run:
         """Solve the program. Near the end, ask for as many more digits as the solver can give."""
         noise = self.best.charge if self.best else 0.0
-        endgame = self.gap < _ENDGAME * max(self.allowed_gap, noise, 1e-7)
+        stalled, self._last_gap = self.gap > 0.9 * self._last_gap, self.gap
+        endgame = self.gap < _ENDGAME ** (1 + stalled) * max(self.allowed_gap, noise, 1e-7)
         while endgame and self._finest < _USUAL_ACCURACY:
             with suppress(ConvergenceError):
                 run = solve_program(self._program, self.settings, accuracy=self._finest)

@@ -14,6 +14,7 @@ from betheopt.settings import Settings
 from betheopt.stable.atom.energy import energy, side_models
 from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.atom.expression import Term
+from betheopt.stable.atom.side_model import SideModel
 from betheopt.stable.certificate import Point
 from betheopt.stable.polytope.separation import violated_inequalities
 from betheopt.stable.spa import propagate
@@ -49,7 +50,8 @@ class Surrogate:
     def program(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The model without its linear term, as a cost and constraints."""
         cost, constraints = cp.Constant(0.0), self._fixed(x)
-        for part in [self.edges, *self.sides] if self.sides else []:
+        parts: list[Entropy | SideModel] = [self.edges, *self.sides] if self.sides else []
+        for part in parts:
             own_cost, own_constraints = part.program(x[self.free])
             cost, constraints = cost + own_cost, constraints + own_constraints
         return self.multiple * cost, constraints
