@@ -117,12 +117,12 @@ def _add_factors(
         for entry in range(size):
             peak = max(peak, joint[entry])
         for entry in range(size):
-            joint[entry] = simd.exp(joint[entry] - peak)
-            total += joint[entry]
+            fitted[entry] = simd.exp(joint[entry] - peak)
+            total += fitted[entry]
         for entry in range(size):
-            joint[entry] = fitted[entry] = joint[entry] * (1 / total)
-            least = min(least, joint[entry])
-        value = peak + np.log(total)
+            fitted[entry] *= 1 / total
+            least = min(least, fitted[entry])
+        value = log_z = peak + np.log(total)
         for leg in range(first, last):
             shift = flat.state_start[flat.leg_variable[leg]] - flat.message_start[leg]
             for slot in range(flat.message_start[leg], flat.message_start[leg + 1]):
@@ -132,13 +132,15 @@ def _add_factors(
         error = _shortfall(fitted, size, starts, target, lack)
         residual[part] = max(residual[part], error)
         if error * error > max(1e-15 * least, 1e-30):  # Otherwise the divergence is rounding.
-            _repair(fitted, size, starts, target, lack, least == 0)
+            has_zeros = False
+            for entry in range(flat.table_start[factor], flat.table_start[factor] + size):
+                has_zeros |= flat.log_tables[entry] == -np.inf
+            if not _fit(fitted, size, starts, target, lack, least == 0) and not has_zeros:
+                _fill(fitted, size, starts, target, lack)
+            value -= 1
             for entry in range(size):
-                if joint[entry] < 1e-300:
-                    fitted[entry] = 0.0
-                elif fitted[entry] > 1e-300:
-                    value -= fitted[entry] * simd.log(fitted[entry] / joint[entry])
-                value += fitted[entry] - joint[entry]
+                if fitted[entry] > 1e-300 and joint[entry] > -np.inf:
+                    value += fitted[entry] * (1 + joint[entry] - log_z - simd.log(fitted[entry]))
             violation[part] = max(violation[part], _shortfall(fitted, size, starts, target, lack))
         values[part] += value
 
@@ -179,20 +181,21 @@ def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) 
 
 
 @factor_kernel
-def _repair(
-    table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, has_zeros: bool
-) -> None:
-    """Give the table the target's marginals.
-
-    Shrinking the slices that are too heavy and adding the product of what the legs then lack is
-    exact. It would put mass on zeros, so a table with any is scaled within its support instead.
-    """
-    for _ in range(_SCALING_ROUNDS if has_zeros else 1):
+def _fit(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, long: bool) -> bool:
+    """Scale the table within its support towards the target's marginals. True if it gets there."""
+    for _ in range(_SCALING_ROUNDS if long else 1):
         _scale(table, size, starts, target, 1e100)
         if _shortfall(table, size, starts, target, lack) < 1e-13:
-            return
-    if has_zeros:
-        return
+            return True
+    return False
+
+
+@factor_kernel
+def _fill(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> None:
+    """Shrink the slices that are too heavy, and add the product of what the legs then lack.
+
+    That gives the target's marginals exactly, but would put mass on zeros.
+    """
     _scale(table, size, starts, target, 1.0)
     _shortfall(table, size, starts, target, lack)
     missing = 1e-300

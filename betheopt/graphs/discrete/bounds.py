@@ -6,20 +6,19 @@ import numpy as np
 
 from betheopt.errors import ModelError
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.elimination import maximise_out
-from betheopt.graphs.discrete.mean_field import local_maximum, mean_field, point_mass
+from betheopt.graphs.discrete.mean_field import mean_field, point_mass
 from betheopt.graphs.discrete.mini_buckets import mini_bucket_bound
 from betheopt.graphs.discrete.model import FactorGraph
 from betheopt.graphs.discrete.multistart import Multistart
 from betheopt.graphs.discrete.result import FOREST, bound_theorem
 from betheopt.graphs.discrete.reweighting import reweighted_bound
+from betheopt.graphs.discrete.starts import heavy_states
 from betheopt.graphs.discrete.support import Infeasible
 from betheopt.result import Bounds
 from betheopt.settings import Settings
 
 _SWEEPS = 3_000
-_MAX_BUCKETS = 20_000  # variables, for elimination that is optional
-_MAX_MAP_WORK = 2**24
+_MAX_BUCKETS = 20_000  # variables, when the tree-reweighted bound can stand in
 REWEIGHTED = "the dual of the tree-reweighted free energy (Wainwright, Jaakkola and Willsky 2005)"
 MINI_BUCKETS = "weighted mini-buckets, by Hölder's inequality (Liu and Ihler 2011)"
 
@@ -56,13 +55,8 @@ def lower_bound(core: Core) -> Bound:
         return runs.point.value(core), theorem if theorem == FOREST else f"Z_B, as {theorem}"
     starts = [] if core.has_zeros else [runs.point.log_beliefs, core.normalised(core.flat.unary)]
     products = [np.exp(logs) for logs in starts]
-    if (states := core.round(runs.point.log_beliefs)) is not None:
-        products += [point_mass(core, states), point_mass(core, local_maximum(core, states))]
-    if len(core.free) <= _MAX_BUCKETS and core.order.work <= _MAX_MAP_WORK:
-        heaviest = maximise_out(core, core.order.variables)
-        if core.model.log_weight(heaviest) == -math.inf:
-            raise Infeasible("Elimination finds no configuration of positive weight.")
-        products.append(point_mass(core, heaviest))
+    found = core.round(runs.point.log_beliefs), heavy_states(core, runs.point.log_beliefs)
+    products += [point_mass(core, states) for states in found if states is not None]
     if not products:
         return -math.inf, "the search found no configuration of positive weight"
     best = max(mean_field(core, beliefs) for beliefs in products)

@@ -78,7 +78,11 @@ def _sum_out(core: Core, order: list[int], marginals: bool) -> tuple[float, Floa
 
 
 def maximise_out(core: Core, order: list[int]) -> Ints:
-    """A heaviest configuration."""
+    """A heaviest configuration.
+
+    Raises:
+        Infeasible: If it has weight 0.
+    """
     choices = []
 
     def rule(bucket: list[Term]) -> list[Term]:
@@ -86,7 +90,8 @@ def maximise_out(core: Core, order: list[int]) -> Ints:
         choices.append(Term(scope[1:], table.argmax(axis=0).astype(np.min_scalar_type(len(table)))))
         return [Term(scope[1:], table.max(axis=0))]
 
-    eliminate(terms(core, order), len(order), rule)
+    if math.fsum(eliminate(terms(core, order), len(order), rule)) == -math.inf:
+        raise Infeasible("Elimination finds no configuration of positive weight.")
     states = np.zeros(len(order), dtype=np.int64)
     for place, (scope, best) in reversed(list(enumerate(choices))):
         states[place] = best[*states[list(scope)]]

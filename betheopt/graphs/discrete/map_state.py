@@ -27,10 +27,7 @@ def map_state(model: FactorGraph) -> MapState:
         states = _without_cut(core) if states is None else states
     except Infeasible as reason:
         raise ModelError(f"no configuration has positive weight. {reason}") from None
-    log_weight = model.log_weight(states)
-    if log_weight == -math.inf:
-        raise ModelError("no configuration has positive weight")
-    return MapState(configuration=model.labelled(states), log_weight=log_weight)
+    return MapState(configuration=model.labelled(states), log_weight=model.log_weight(states))
 
 
 def _without_cut(core: Core) -> Ints:
@@ -69,4 +66,7 @@ def by_relaxation(core: Core, flips: Ints) -> Ints:
     for quantile in (np.arange(1, 8) * (math.sqrt(5) - 1) / 2) % 1:  # Ties are rational.
         levels = core.by_state(np.where(flips, 1 - quantile, quantile))
         candidates.append(core.argmax(cumulative >= levels))
-    return max(candidates, key=core.model.log_weight)
+    best = max(candidates, key=core.model.log_weight)
+    if core.model.log_weight(best) < problem.value - 1e-6 * max(1, abs(problem.value)):
+        raise ConvergenceError("the linear relaxation was solved too roughly to round")
+    return best

@@ -7,9 +7,12 @@ import numpy as np
 from betheopt.arrays import Floats, Ints
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.cuts import heaviest_by_cut
+from betheopt.graphs.discrete.elimination import maximise_out
 from betheopt.graphs.discrete.mean_field import local_maximum, point_mass
 
 _MAX_CUT_ENTRIES = 2**23
+_MAX_BUCKETS = 500
+_MAX_WORK = 2**24
 
 
 def extreme_states(core: Core) -> tuple[Ints, Ints]:
@@ -33,11 +36,14 @@ def cut_states(core: Core) -> Ints | None:
 
 
 def heavy_states(core: Core, preference: Floats) -> Ints | None:
-    """The heaviest configuration if a cut finds it quickly, or else a locally heaviest one."""
+    """The heaviest configuration if it is quick to find, or else a locally heaviest one."""
     states = cut_states(core) if core.flat.table_size.sum() <= _MAX_CUT_ENTRIES else None
-    if states is None and (states := core.round(preference)) is not None:
-        return local_maximum(core, states)
-    return states
+    if states is not None:
+        return states
+    if len(core.free) <= _MAX_BUCKETS and core.order.work <= _MAX_WORK:
+        return maximise_out(core, core.order.variables)
+    states = core.round(preference)
+    return None if states is None else local_maximum(core, states)
 
 
 def leaning_to(core: Core, states: Ints, strength: float) -> Floats:
