@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
 from betheopt.errors import ConvergenceError, ModelError
 from betheopt.result import Result
 from betheopt.settings import Settings
 from betheopt.stable.answer import StableResult, core_of, reduction_of
-from betheopt.stable.certificate import Point, Reading
+from betheopt.stable.bounds.descent import descend
+from betheopt.stable.certificate import Core, Point, Reading
 from betheopt.stable.model import StableModel
 from betheopt.stable.side import Side
 from betheopt.stable.spa import spa
@@ -41,11 +43,33 @@ class Parts(NamedTuple):
         return np.bincount(labels, values, self.total)
 
 
-def bethe_result(model: StableModel, earlier: Result | None = None) -> StableResult:
+class Anchor(NamedTuple):
+    """Fields for a model that has free edges, and the Bethe result that they come from.
+
+    Without stability the Bethe minimum means nothing, so the point is the one of greatest entropy
+    and `result` is None.
+    """
+
+    model: StableModel
+    parts: Parts
+    point: Point
+    result: StableResult | None
+
+    @classmethod
+    def of(cls, model: StableModel, earlier: Result | None) -> "Anchor":
+        core, parts = core_of(model), Parts.of(model)
+        if model.stability == "unchecked":
+            return cls(model, parts, _most_diffuse(core, parts), None)
+        result, restrict = _bethe_result(model, earlier), reduction_of(model).restrict
+        fields = (restrict(messages) + core.log_weights / 2 for messages in result.messages)
+        return cls(model, parts, Point.at(core, *fields), result)
+
+
+def _bethe_result(model: StableModel, earlier: Result | None) -> StableResult:
     """The Bethe result, converged or not. One for another model serves only as a warm start."""
     if earlier is not None and not isinstance(earlier, StableResult):
         raise ModelError(f"bethe must be a result of solve or spa, not a {type(earlier).__name__}")
-    if earlier is not None and earlier.model is model and earlier.status != "unconverged":
+    if earlier is not None and earlier.model is model and earlier.status == "optimal":
         return earlier
     usable = earlier is not None and earlier.model.layout.size == model.layout.size
     try:
@@ -54,10 +78,18 @@ def bethe_result(model: StableModel, earlier: Result | None = None) -> StableRes
         return error.result
 
 
-def point_of(result: StableResult) -> Point:
-    """The fields of a result that has free edges."""
-    core, reduction = core_of(result.model), reduction_of(result.model)
-    return Point.at(core, *(reduction.restrict(m) + core.log_weights / 2 for m in result.messages))
+def _most_diffuse(core: Core, parts: Parts) -> Point:
+    """The minimum of log p(e^u) + log q(e^(w - u)), which is convex whatever the nodes."""
+
+    def evaluate(u: Floats) -> tuple[Floats, Floats]:
+        point = Point.at(core, u, core.log_weights - u)
+        values = parts.sum_nodes(0, point.left.log_p) + parts.sum_nodes(1, point.right.log_p)
+        return values, expit(point.left.logits) - expit(point.right.logits)
+
+    u, ones = core.log_weights / 2, np.ones(len(parts.edges))
+    for _ in range(3):  # Wide weights make the function nearly polyhedral, so restarts help.
+        u = descend(evaluate, u, np.inf * ones, ones / 2, parts.edges, len(u))
+    return Point.at(core, u, core.log_weights - u)
 
 
 def variance_shares(side: Side, logits: Floats) -> Floats:

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats
 from betheopt.result import Bounds, Result
-from betheopt.stable.answer import StableResult, reduction_of, settled
-from betheopt.stable.bounds.anchor import Parts, bethe_result, point_of
+from betheopt.stable.answer import reduction_of, settled
+from betheopt.stable.bounds.anchor import Anchor, Parts
 from betheopt.stable.bounds.entropy import ROUND_OFF, entropy_bounds
 from betheopt.stable.bounds.permanents import anari_rezaei, bregman, permanent_parts
 from betheopt.stable.bounds.tempering import tempered
@@ -23,42 +23,44 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
         value = known.log_z_bethe
         reason = "only one configuration is valid" if value > -np.inf else str(known.witness)
         return Bounds(lower=value, upper=value, lower_theorem=reason, upper_theorem=reason)
-    result = bethe_result(model, bethe)
-    point = point_of(result)
-    return bracket(result, point, *upper_bounds(result, point))
+    anchor = Anchor.of(model, bethe)
+    return bracket(anchor, *upper_bounds(anchor))
 
 
-def bracket(result: StableResult, point: Point, ceilings: Floats, theorems: str) -> Bounds:
+def bracket(anchor: Anchor, ceilings: Floats, theorems: str) -> Bounds:
     """The model's bounds, given an upper bound for each part."""
-    terms = np.append(ceilings, point.core.log_constant)
+    terms = np.append(ceilings, anchor.point.core.log_constant)
     upper = float(terms.sum() + ROUND_OFF * np.abs(terms).sum())
-    lower, theorem = max(_lower_bounds(result, point), key=lambda bound: bound[0])
+    lower, theorem = max(_lower_bounds(anchor), key=lambda bound: bound[0])
     return Bounds(
         lower=min(lower, upper), upper=upper, lower_theorem=theorem, upper_theorem=theorems
     )
 
 
-def upper_bounds(result: StableResult, point: Point) -> tuple[Floats, str]:
+def upper_bounds(anchor: Anchor) -> tuple[Floats, str]:
     """The least upper bound on the log Z of each part, and the theorems that gave them."""
-    model, core, parts = result.model, point.core, Parts.of(result.model)
-    ceilings = bethe_ceilings(point, parts)
+    model, parts, point, result = anchor
+    core, ceilings = point.core, bethe_ceilings(point, parts)
     nodes = sum(parts.sum_nodes(side, np.ones(len(parts.nodes[side]))) for side in (0, 1))
-    is_tree = nodes > parts.sum_edges(np.ones(len(parts.edges)))
-    stable = model.stability != "unchecked"
-    candidates = [("Z = Z_B on a tree", np.where(is_tree & stable, ceilings, np.inf))]
-    if candidates[0][1].max() == np.inf:
+    is_tree = (nodes > np.bincount(parts.edges)) & (result is not None)
+    candidates = [("Z = Z_B on a tree", np.where(is_tree, ceilings, np.inf))]
+    if not is_tree.all():
         permanents = permanent_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
         scalings = [(side, np.zeros(len(parts.edges))) for side in (0, 1)]
-        start = tempered(point) if result.at_vertex else point  # There the messages diverge.
+        # At a vertex the Bethe messages diverge, and make a poor start.
+        start = tempered(anchor) if result and result.at_vertex else point
         for side, shifts, values in entropy_bounds(model, start, parts):
             candidates.append(("the entropy bound, at a dual point", values))
             scalings.append((side, shifts))
         if permanents.any():
             candidates += [bregman(core, parts, permanents, *scaling) for scaling in scalings]
     names, table = zip(*candidates, strict=True)
-    used = dict.fromkeys(names[best] for best in np.unique(np.argmin(table, axis=0)))
-    return np.min(table, axis=0), ("part by part: " if len(used) > 1 else "") + "; ".join(used)
+    # Theorems that tie up to round-off go to the first.
+    winners = np.argmax(table <= np.min(table, axis=0) + 1e-12, axis=0)
+    used = dict.fromkeys(names[winner] for winner in np.unique(winners))
+    least = np.array(table)[winners, np.arange(parts.total)]
+    return least, ("part by part: " if len(used) > 1 else "") + "; ".join(used)
 
 
 def bethe_ceilings(point: Point, parts: Parts) -> Floats:
@@ -73,14 +75,15 @@ def bethe_ceilings(point: Point, parts: Parts) -> Floats:
     return ceilings + ROUND_OFF * parts.sum_edges(softplus + 0.25)
 
 
-def _lower_bounds(result: StableResult, point: Point) -> Iterator[tuple[float, str]]:
+def _lower_bounds(anchor: Anchor) -> Iterator[tuple[float, str]]:
     """Z_B where its theorem applies. Otherwise, the weight of any valid configuration."""
-    if result.bound:
+    model, _, point, result = anchor
+    if result and result.bound:
         yield result.log_z_bethe, f"Z_B <= Z, {_because(result.bound)}"
         if result.status == "optimal":
             return
     yield -np.inf, "no valid configuration is known, and Z_B is no bound without stability"
-    core, reduction = point.core, reduction_of(result.model)
+    core, reduction = point.core, reduction_of(model)
     sides = core.left, core.right
     guesses = (side.greedy(point.left.logits) for side in sides)
     for chosen in chain([reduction.restrict(reduction.base)], guesses):

@@ -8,7 +8,7 @@ exact proposal, while a dense model, where Bethe is nearly right, is hardly chan
 
 import numpy as np
 
-from betheopt.stable.bounds.anchor import has_twin, nodes_of, variance_shares
+from betheopt.stable.bounds.anchor import Anchor, has_twin, nodes_of, variance_shares
 from betheopt.stable.certificate import Point, Reading
 from betheopt.stable.fields import balance
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -19,16 +19,17 @@ _DAMPING = 0.3
 _HIDDEN_SHARE = 0.25  # for cycles that are tighter than a node's variance suggests
 
 
-def tempered(point: Point) -> Point:
+def tempered(anchor: Anchor) -> Point:
     """The fixed point of u + v = w + (1 - κ) logit β, roughly, starting from a Bethe point."""
+    point = anchor.point
+    if anchor.result is None:
+        return point
     core, readings = point.core, [point.left, point.right]
     sides = core.left, core.right
     plain = np.logical_and(*(nodes_of(side, Cardinalities)[side.owner] for side in sides))
     floor = np.where(plain, 0.0, _HIDDEN_SHARE)
     # Parallel edges make a cycle of half the length, so each must resist twice as much.
     doubling = 1 + np.isin(core.left.owner, has_twin(core.left.owner, core.right.owner))
-    if "unchecked" in (side.stability for side in sides):
-        floor[:] = 1.0  # Only the full term makes the free energy convex whatever the nodes.
     for _ in range(_SWEEPS):
         shares = [variance_shares(s, r.logits) for s, r in zip(sides, readings, strict=True)]
         kappa = np.maximum(doubling * np.minimum(np.minimum(*shares), 0.5), floor)

@@ -17,7 +17,7 @@ from betheopt.errors import ModelError
 from betheopt.report import Summary, format_exp
 from betheopt.result import Bounds, Result
 from betheopt.stable.answer import settled
-from betheopt.stable.bounds.anchor import Parts, bethe_result, point_of
+from betheopt.stable.bounds.anchor import Anchor
 from betheopt.stable.bounds.bracket import bethe_ceilings, bounds, bracket, upper_bounds
 from betheopt.stable.correction.series import ORDERS, Series, trace_series
 from betheopt.stable.model import StableModel
@@ -62,15 +62,14 @@ def corrected(model: StableModel, *, bethe: Result | None = None) -> Corrected:
     if known := settled(model):
         value = known.log_z_bethe
         return Corrected(log_z=value, log_z_bethe=value, bounds=bounds(model))
-    if model.stability == "unchecked":
+    _, parts, point, result = anchor = Anchor.of(model, bethe)
+    if result is None:
         raise _unreliable("a table was not checked for stability")
-    result, parts = bethe_result(model, bethe), Parts.of(model)
     if result.status != "optimal":
         raise _unreliable("the Bethe minimum was not found")
-    point = point_of(result)
     series = trace_series(point, parts)
     tails = _HARMONIC[1:] @ np.abs(series.terms[1:])
-    ceilings, theorems = upper_bounds(result, point)
+    ceilings, theorems = upper_bounds(anchor)
     widths = np.maximum(ceilings - bethe_ceilings(point, parts), 0)
     gains = np.clip(_log_factors(series), 0, widths)
     # A narrow bracket vouches for a part even where the diagnostics do not.
@@ -78,7 +77,7 @@ def corrected(model: StableModel, *, bethe: Result | None = None) -> Corrected:
     noise = np.linalg.norm(_HARMONIC[:, None] * series.errors)
     if not (error := float(errors.sum() + noise)) <= ERROR_LIMIT:
         raise _unreliable(_cause(series, tails, errors, noise))
-    limits = bracket(result, point, ceilings, theorems)
+    limits = bracket(anchor, ceilings, theorems)
     return Corrected(
         log_z=float(np.clip(result.log_z_bethe + gains.sum(), limits.lower, limits.upper)),
         log_z_bethe=result.log_z_bethe,

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from betheopt.arrays import Floats
 from betheopt.stable.certificate import Point
 
-_NUDGE = 1e-4
+_NUDGES = 1e-6, 1e-4  # for forward and for central differences
 
 
 class Linearisation:
@@ -22,9 +22,9 @@ class Linearisation:
         self.size = len(point.core.log_weights)
 
     def apply(self, side: int, vector: Floats, central: bool = True) -> Floats:
-        """S @ vector, to eight digits; without `central`, to four and at half the cost."""
+        """S @ vector, to eight digits; without `central`, to six and at half the cost."""
         fields, messages, _ = self.readings[side]
-        scale = _NUDGE / max(float(np.abs(vector).max()), 1e-290)
+        scale = _NUDGES[central] / max(float(np.abs(vector).max()), 1e-290)
         lowered = self.sides[side].messages(fields - scale * vector)[0]
         if not central:
             return (lowered - messages) / scale

@@ -18,7 +18,7 @@ from betheopt.stable.correction.operators import Linearisation
 
 ORDERS = 8
 _DENSE_EDGES = 500
-_PRODUCT_WORK = 1_000_000, 40  # multiplications for one sparse product: a base, and for each edge
+_PRODUCT_WORK = 5_000_000, 40  # multiplications for one sparse product: a base, and for each edge
 _PROBE_WORK = 2e6  # probes x edges
 _PROBES = 4, 200
 _PRECISION = 0.004  # the goal for the probes' standard error in the series
@@ -55,9 +55,9 @@ def trace_series(point: Point, parts: Parts) -> Series:
         means, spreads = _probed(operator, parts, mode, variances, known)
         prior = np.maximum(np.abs(terms[known - 1]), _NOISY) if known > 1 else np.inf
         for order in range(known, ORDERS):
-            telling = (spreads[order] < prior) | (np.abs(means[order]) > 6 * spreads[order])
+            telling = (spreads[order] < prior) | (np.abs(means[order]) > 10 * spreads[order])
             terms[order] = means[order] * telling
-            errors[order] = np.where(telling, spreads[order], prior / 2 ** (order - known))
+            errors[order] = np.where(telling, spreads[order], prior / 2 ** (order + 1 - known))
     return Series(parts.sum_edges(variances), mode.values, terms, errors)
 
 

@@ -106,7 +106,7 @@ def estimate(
         model: A real-stable model.
         rtol: The goal for `stderr`.
         rng: A seed or a NumPy generator.
-        max_particles: The budget for the main run. The default allows a few minutes of work.
+        max_particles: The budget for the main run. The default allows a minute or two of work.
         bethe: An earlier result of `solve` or `spa`, to save finding the messages again.
 
     Raises:
@@ -145,7 +145,7 @@ def _run(sampler: Sampler, count: int, size: int) -> _Tally:
 
 def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
     """An island size at which the islands are calm, or the last one that was worth trying."""
-    largest = max(min(sampler.largest, sampler.budget // _FEWEST_ISLANDS), 1)
+    largest = max(min(sampler.largest, sampler.budget // (3 * _FEWEST_ISLANDS)), 1)
     parts = len(sampler.plan.program.parts) - 1
     size = min(4 + int(20 * sampler.strain / parts), largest)
     if sampler.strain / rtol**2 > 2 * sampler.budget:
@@ -153,7 +153,7 @@ def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
     while True:
         tally = _run(sampler, _FEWEST_ISLANDS, size)
         worst = tally.variances.max()
-        hopeless = worst < 1 and size * tally.variances.sum() / rtol**2 > 4 * sampler.budget
+        hopeless = size * np.minimum(tally.variances, 1).sum() / rtol**2 > 4 * sampler.budget
         if worst <= _CALM / 2 or size == largest or hopeless:
             return size, tally
         size = min(4 * size, largest)

@@ -48,7 +48,7 @@ def run_islands(
                 mean, spread = _normalise(weights)
                 total += math.log(mean) if mean > 0 else -np.inf
                 if not mean > 0:
-                    strain[island] += size
+                    strain[island] += size * (2 - p.steps[step] / last)  # the sooner, the worse
                     break
                 if p.steps[step + 1] == last:
                     strain[island] += spread

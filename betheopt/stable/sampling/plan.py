@@ -1,6 +1,6 @@
 """What the particles do: the order of the edges, and the chances that each step multiplies.
 
-With P the law of a node under its fields, the node's value is f(x) = P(x) p(e^fields) e^-<fields,x>,
+With P the law of a node under its fields, its value is f(x) = P(x) p(e^fields) e^-<fields,x>,
 and P(x) is a product of conditional chances. A *tracked* node keeps a state that gives the next
 one, so its edges still to come are summed out as the guide expects them. A cardinality node of the
 leading side is instead *drawn* whole, given what its neighbours now want. Every other edge is a

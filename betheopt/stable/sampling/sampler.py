@@ -1,36 +1,33 @@
 """Choose a plan by trial, and run its islands on all cores within a budget."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.kernels import in_threads
 from betheopt.progress import progress
 from betheopt.result import Result
-from betheopt.stable.bounds.anchor import Parts, bethe_result, point_of
+from betheopt.stable.bounds.anchor import Anchor
 from betheopt.stable.bounds.tempering import tempered
-from betheopt.stable.certificate import Point
 from betheopt.stable.model import StableModel
+from betheopt.stable.sampling.orders import orders
 from betheopt.stable.sampling.particles import run_islands
 from betheopt.stable.sampling.plan import Plan, plan
 
 Digest = TypeVar("Digest")
 
 # Work is counted in the units of `Plan.cost`, so that no result depends on the machine.
-_BUDGET = 2e11
+_BUDGET = 1e11
 _ISLAND_WORK = 3e9  # An island cannot be interrupted.
 _ISLAND_BYTES = 3e8
 _CHUNK_WORK = 2e6, 2e8  # enough to be worth a thread, and little enough for Ctrl-C
 _TRIAL_SIZE = 64
 _TRIAL_WORK = 2e7
-_LIKELY = 5.0  # Edges with logits beyond this hardly tie their nodes together.
 
 
 class Islands(NamedTuple):
@@ -59,10 +56,11 @@ class Sampler:
         bethe: Result | None,
     ) -> None:
         self.rng = rng
-        result = bethe_result(model, bethe)
-        self.floor = result.log_z_bethe if result.bound else -math.inf
-        guide = tempered(point_of(result))
-        trials = (self._tried(each, max_particles) for each in _plans(guide, Parts.of(model)))
+        anchor = Anchor.of(model, bethe)
+        self.floor = anchor.result.log_z_bethe if anchor.result else -math.inf
+        guide = tempered(anchor)
+        plans = (plan(guide, anchor.parts, *order) for order in orders(guide))
+        trials = (self._tried(each, max_particles) for each in plans)
         self.strain, self.plan = min(trials, key=lambda t: (t[0] + 0.05) * t[1].cost)
         self.budget = int(max_particles or _BUDGET / self.plan.cost)
         self.largest = _largest_island(self.plan)
@@ -113,18 +111,3 @@ def generator(rng: Any, max_particles: Any) -> np.random.Generator:
 
 def _largest_island(candidate: Plan) -> int:
     return max(int(min(_ISLAND_WORK / candidate.cost, _ISLAND_BYTES / candidate.memory, 2**17)), 1)
-
-
-def _plans(guide: Point, parts: Parts) -> Iterator[Plan]:
-    """Either side may lead, with its most variable nodes first or with neighbours kept together."""
-    sides, logits = (guide.core.left, guide.core.right), guide.left.logits
-    likely, split = np.abs(logits) < _LIKELY + math.log(len(logits)) / 4, len(sides[0].ranks)
-    ends = sides[0].owner[likely], split + sides[1].owner[likely]
-    links = sp.csr_array((likely[likely], ends), shape=(split + len(sides[1].ranks),) * 2)
-    banded = np.split(np.argsort(reverse_cuthill_mckee(links)), [split])
-    variances = 1 / (1 + np.cosh(np.minimum(np.abs(logits), 50)))
-    for leader, side in enumerate(sides):
-        by_variance = np.argsort(-side.reduce(np.add, variances).round(3), kind="stable")
-        yield plan(guide, parts, leader, np.argsort(by_variance))
-        if len(side.ranks) > 1:
-            yield plan(guide, parts, leader, banded[leader])
