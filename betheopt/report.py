@@ -21,6 +21,11 @@ def format_exp(log_value: float, digits: int = 3) -> str:
     return f"{float(f'{mantissa}e{power}'):g}" if -4 <= power < 6 else f"{mantissa}e{power}"
 
 
+def counted(number: int, noun: str) -> str:
+    """The number with its noun, in the plural if need be."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 class Summary:
     """An object that prints as a few lines of text, in notebooks too."""
 

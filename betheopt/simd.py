@@ -1,4 +1,4 @@
-"""exp and log for use inside kernels, accurate to a few units in the last place.
+"""exp, log and maxima for use inside kernels, accurate to a few units in the last place.
 
 A call to the C library stops a loop from using vector instructions. These have no calls and no
 branches, so LLVM inlines and vectorises them.
@@ -13,6 +13,7 @@ from betheopt.kernels import inline_kernel
 _LN2_HIGH = 6.93147180369123816490e-01  # ends in zero bits, so its multiples are exact
 _LN2_LOW = 1.90821492927058770002e-10
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ALL_BUT_SIGN = 2**63 - 1
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 
@@ -41,3 +42,16 @@ def log(x: float) -> float:
     for index in range(11):
         series = series * (z * z) + _ATANH_SERIES[index]
     return series * z + np.int32(k) * math.log(2)
+
+
+@inline_kernel
+def ordinal(x: float) -> int:
+    """An integer that orders as x does. LLVM vectorises a running maximum only of integers."""
+    bits = np.float64(x).view(np.int64)
+    return bits ^ ((bits >> 63) & _ALL_BUT_SIGN)
+
+
+@inline_kernel
+def from_ordinal(number: int) -> float:
+    """The inverse of `ordinal`."""
+    return np.int64(number ^ ((number >> 63) & _ALL_BUT_SIGN)).view(np.float64)

@@ -35,7 +35,9 @@ class Iterate(Protocol):
 AnyIterate = TypeVar("AnyIterate", bound=Iterate)
 
 
-def descend(solve_at: Callable[[Floats], AnyIterate], term: Floats) -> Iterator[AnyIterate]:
+def descend(
+    solve_at: Callable[[Floats], AnyIterate], term: Floats, backtrack: bool = False
+) -> Iterator[AnyIterate]:
     """Yield the iterate of every program, rejected ones too, until the caller stops."""
     terms: deque[Floats] = deque(maxlen=_MEMORY + 1)
     moves: deque[Floats] = deque(maxlen=_MEMORY + 1)
@@ -60,6 +62,10 @@ def descend(solve_at: Callable[[Floats], AnyIterate], term: Floats) -> Iterator[
             yield trial
         elif extra.any():
             reach = min(reach * 3, 1e6)
+        while backtrack and not trial.objective <= current.objective + noise:
+            term = (term + getattr(current, "term", term)) / 2
+            trial = solve_at(term)
+            yield trial
         current = trial
 
 

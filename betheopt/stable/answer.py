@@ -115,10 +115,10 @@ def answer(
 ) -> StableResult:
     """The result at a point. Without stability, a closed bracket shows only stationarity."""
     reduction, convex = reduction_of(model), model.stability != "unchecked"
-    marginals, half = reduction.extend(bracket.marginals), point.core.log_weights / 2
-    to_left, to_right = (
-        reduction.extend(side.fields - half, -np.inf, np.inf) for side in (point.left, point.right)
-    )
+    marginals = reduction.extend(bracket.marginals)
+    to_left = point.core.log_weights * -0.5
+    to_right = to_left + point.right.fields
+    to_left += point.left.fields
     return kind(
         model=model,
         log_z_bethe=float(bracket.lower if bracket.feasible else -np.inf),
@@ -128,7 +128,7 @@ def answer(
         status=("optimal" if convex else "stationary") if converged else "unconverged",
         bound=_THEOREMS[model.stability],
         at_vertex=_at_vertex(reduction, bracket.marginals),
-        messages=Messages(to_left, to_right),
+        messages=Messages(*(reduction.extend(m, -np.inf, np.inf) for m in (to_left, to_right))),
         pseudo_dual=bracket.pseudo_dual,
         **fields,
     )
@@ -152,7 +152,7 @@ def first_fields(model: StableModel, core: Core, warm_start: Any) -> Floats:
 
 def _at_vertex(reduction: Reduction, marginals: Floats) -> bool:
     """Whether some independent part has all its marginals at 0 or 1."""
-    if not len(marginals):
+    if marginals.max(initial=0) < 1 - _VERTEX_VARIANCE and not reduction.left.optional.any():
         return False
     undecided = np.abs(marginals - 0.5) < 0.5 - _VERTEX_VARIANCE
     return not undecided.all() and not np.bincount(reduction.parts, undecided).all()

@@ -17,7 +17,7 @@ import numpy as np
 
 from betheopt.arrays import Floats
 from betheopt.kernels import inline_kernel, vector_kernel
-from betheopt.simd import exp, log
+from betheopt.simd import exp, from_ordinal, log, ordinal
 from betheopt.stable.presolve import Reduction
 from betheopt.stable.side import Side
 
@@ -33,12 +33,17 @@ class Core(NamedTuple):
     right: Side
     log_weights: Floats
     log_constant: float
+    is_dense: bool = False
 
     @classmethod
     def of(cls, reduction: Reduction, log_weights: Floats) -> Self:
         constant = reduction.log_constant + log_weights[reduction.fixed_ones].sum()
         return cls(
-            reduction.left, reduction.right, reduction.restrict(log_weights), float(constant)
+            reduction.left,
+            reduction.right,
+            reduction.restrict(log_weights),
+            float(constant),
+            reduction.is_dense,
         )
 
 
@@ -140,16 +145,20 @@ def _assess(
     for values in (log_p, log_q):
         for node in range(len(values)):
             total, magnitude = total + values[node], magnitude + abs(values[node])
-    edge_terms, edge_entropy, excess, charge, disagreement = 0.0, 0.0, 0.0, 0.0, 0.0
-    floor = 1.0 / max(len(w), 1)
+    edge_terms, edge_entropy, excess, charge, worst = 0.0, 0.0, 0.0, 0.0, 0
+    floor, leads = 1.0 / max(len(w), 1), 0
+    for e in range(len(w)):
+        leads += v[e] != w[e] + from_left[e]
     for e in range(len(w)):
         left_lead, right_lead = from_left[e] + w[e] - v[e], from_right[e] + w[e] - u[e]
         left_logit, right_logit = u[e] + from_left[e], v[e] + from_right[e]
         logit = left_logit - left_lead
         one, zero, softplus, tail = _coin(logit)
-        a, not_a, left_softplus, _ = _coin(left_logit)
+        a, not_a, left_softplus, left_ratio = one, zero, softplus, 1.0
+        if leads:  # Just after a sweep there are none, and a = β.
+            a, not_a, left_softplus, _ = _coin(left_logit)
+            left_ratio = 1.0 / max(exp(-softplus - left_lead) + one, 1e-250)
         b, not_b, _, _ = _coin(right_logit)
-        left_ratio = 1.0 / max(exp(-softplus - left_lead) + one, 1e-250)
         right_ratio = 1.0 / max(exp(min(logit, 0.0) - tail + right_lead) + zero, 1e-250)
         slope = left_ratio - right_ratio
         residual = abs(a - b) if a < 0.5 else abs(not_a - not_b)
@@ -158,8 +167,8 @@ def _assess(
         edge_entropy += left_softplus - a * left_lead
         excess += slope * zero if slope > 0 else -slope * one
         charge += residual * (1.0 + abs(left_lead) + abs(left_logit - right_logit))
-        disagreement += (residual / (a + floor)) ** 8  # a maximum, in a form that vectorises
-    return total, magnitude, edge_terms, edge_entropy, excess, charge, disagreement ** (1 / 8)
+        worst = max(worst, ordinal(residual / (a + floor)))
+    return total, magnitude, edge_terms, edge_entropy, excess, charge, from_ordinal(worst)
 
 
 @inline_kernel

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 from scipy.special import expit
 
 from betheopt.arrays import Floats
@@ -87,17 +88,26 @@ def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
 def centred(point: Point) -> Point:
     """The same marginals, with each node's fields shifted to cancel its share of the gradient.
 
-    A constant at a node acts as the multiplier of its margin. Shifts by the mean gradient,
-    weighted by the variances, fit those multipliers by least squares and tighten the bound.
+    A constant at a node acts as the multiplier of its margin. We fit those multipliers by least
+    squares, weighted by the variances, which tightens the bound and leaves the reduced gradient.
     """
-    logits, readings = point.left.logits, [point.left, point.right]
-    descent, variances = logits - point.edge_logits, expit(-np.abs(logits)) + 1e-300
-    for number, side in [*enumerate(point.core[:2])] * 3:
-        means = side.reduce(np.add, variances * descent) / side.reduce(np.add, variances)
-        shifts = np.where(side.optional, 0.0, means)
-        change, (fields, messages, log_p) = shifts[side.owner], readings[number]
-        readings[number] = Reading(fields + change, messages - change, log_p + shifts * side.ranks)
-        descent -= change
+    sides, logits = point.core[:2], point.left.logits
+    exact = np.concatenate([~side.optional for side in sides])
+    margins = sp.vstack([side.incidence() for side in sides], format="csr")[exact]
+    weighted = margins * (expit(-np.abs(logits)) + 1e-200)
+    averages = sp.diags_array(1 / weighted.sum(axis=1)) @ weighted
+    shifts = np.zeros(len(exact))
+    if exact.any():
+        system = sp.csc_array(averages @ margins.T + 1e-9 * sp.eye_array(exact.sum()))
+        shifts[exact] = splu(system, "MMD_AT_PLUS_A", 0.0).solve(
+            averages @ (logits - point.edge_logits)
+        )
+    readings = []
+    for side, (fields, messages, log_p), own in zip(
+        sides, (point.left, point.right), np.split(shifts, [len(sides[0].ranks)]), strict=True
+    ):
+        change = own[side.owner]
+        readings.append(Reading(fields + change, messages - change, log_p + own * side.ranks))
     return Point(point.core, *readings)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from betheopt.arrays import Floats, Mask, log_of_weights
 from betheopt.errors import ModelError
-from betheopt.report import Summary
+from betheopt.report import Summary, counted
 from betheopt.stable.certificate import Core
 from betheopt.stable.intersection import Matroids, Obstruction
 from betheopt.stable.layout import Layout
@@ -173,8 +173,8 @@ class StableModel(Summary):
         state = self.presolved
         rest = f"{len(state.free):,} free" if isinstance(state, Reduction) else "infeasible"
         yield (
-            f"Real-stable model: {len(self.left.ranks):,} {left}s, {len(self.right.ranks):,} "
-            f"{right}s, {self.layout.size:,} edges ({rest})"
+            f"Real-stable model: {counted(len(self.left.ranks), left)}, "
+            f"{counted(len(self.right.ranks), right)}, {counted(self.layout.size, 'edge')} ({rest})"
         )
 
 

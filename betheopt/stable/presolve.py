@@ -50,6 +50,15 @@ class Reduction:
         return connected_components(links, directed=False)[1][rows]
 
     @cached_property
+    def is_dense(self) -> bool:
+        """Whether the free edges are all the cells of a matrix, row by row."""
+        shape = len(self.left.ranks), len(self.right.ranks)
+        if shape[0] * shape[1] != len(self.free) or not self.left.is_in_order:
+            return False
+        in_columns = (self.right.owner.reshape(shape) == np.arange(shape[1])).all()
+        return bool(in_columns and (np.diff(self.left.starts) == shape[1]).all())
+
+    @cached_property
     def fixed_ones(self) -> Ints:
         """The edges that every configuration takes."""
         ones = self.base.copy()
@@ -107,9 +116,7 @@ def _reduce(matroids: Matroids) -> Reduction | Obstruction:
     base = common_base(matroids)
     if isinstance(base, Obstruction):
         return base
-    labels = connected_components(matroids.exchange_graph(base, base), connection="strong")[1]
-    parts, outside = labels[: len(base)], labels[len(base)]
-    parts[np.bincount(labels)[parts] == 1] = -1
+    parts, outside = matroids.parts(base)
     is_free = parts >= 0
     left, right = (_renumbered(side.minors(base, parts, outside), is_free) for side in sides)
     log_constant = sum(side.log_values(base).sum() for side in sides)

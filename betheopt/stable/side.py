@@ -62,6 +62,16 @@ class Side:
         """The at-most-one nodes."""
         return self.log_empty > -np.inf
 
+    @cached_property
+    def is_rank_one(self) -> bool:
+        """Whether every node chooses one edge, or at most one, as the rows of a permanent do."""
+        return self.cardinalities is not None and bool((self.ranks == 1).all())
+
+    @cached_property
+    def is_in_order(self) -> bool:
+        """Whether the nodes take consecutive runs of edges, as the rows of a matrix do."""
+        return bool((self.edges[1:] > self.edges[:-1]).all())
+
     def incidence(self) -> sp.csr_array:
         """The matrix, nodes by edges, that sums each node's marginals."""
         shape = len(self.ranks), self.size

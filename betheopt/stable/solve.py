@@ -131,15 +131,13 @@ def _iterates(scheme: Scheme, warm: Point | None, settings: Settings) -> Iterato
     def solve_at(term: Floats) -> Iterate:
         nonlocal current
         iterate = scheme.solve_at(term, current.point if current else first, ready and not current)
-        if (
-            not current
-            or np.array_equal(term, current.next_term)
-            or iterate.objective <= current.objective + 1e-9 * max(1, abs(current.objective))
+        if not current or iterate.objective <= current.objective + 1e-9 * max(
+            1, abs(current.objective)
         ):
             current = iterate
         return iterate
 
-    return descend(solve_at, scheme.term_after(first))
+    return descend(solve_at, scheme.term_after(first), backtrack=True)
 
 
 def _cross_check(messages: Bracket, cones: Bracket, result: StableResult) -> None:

@@ -4,7 +4,9 @@ import numpy as np
 
 from betheopt.arrays import Floats, Ints
 from betheopt.kernels import finite_kernel, kernel
+from betheopt.simd import from_ordinal, ordinal
 from betheopt.stable.certificate import Core, Point, Reading
+from betheopt.stable.head_start import head_start
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.symmetric import send
 
@@ -16,12 +18,16 @@ def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tup
 
     Returns the last point and the number of sweeps, and leaves the next fields in `u`.
     """
+    state = np.empty((4, len(u)))  # One block, since fresh pages cost as much as a sweep.
+    early = head_start(core, u, limit - 1, goal, state) if damping == 0 and limit > 1 else 0
     left, right = core.left.cardinalities, core.right.cardinalities
     if left and right and max(left.work[-1], right.work[-1]) < THREADED_WORK:
         batches = [(b.edges, b.starts, b.ranks, b.log_empty) for b in (left, right)]
-        count, *state = _sweep_cardinalities(*batches, core.log_weights, u, limit, damping, goal)
-        return Point(core, Reading(*state[:3]), Reading(*state[3:])), count
-    for count in range(1, limit + 1):  # noqa: B007
+        count, log_p, log_q = _sweep_cardinalities(
+            *batches, core.log_weights, u, limit - early, damping, goal, state
+        )
+        return Point(core, Reading(*state[:2], log_p), Reading(*state[2:], log_q)), early + count
+    for count in range(early + 1, limit + 1):  # noqa: B007
         point = Point.across(core, u.copy())
         if _relax(u, core.log_weights, point.right.messages, damping) < goal:
             break
@@ -30,21 +36,28 @@ def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tup
 
 @finite_kernel
 def _relax(u: Floats, w: Floats, from_right: Floats, damping: float) -> float:
-    largest = 0.0
+    largest = 0
     for e in range(len(u)):
         change = w[e] + from_right[e] - u[e]
-        largest = max(largest, abs(change))
+        largest = max(largest, ordinal(abs(change)))
         u[e] += (1 - damping) * change
-    return largest
+    return from_ordinal(largest)
 
 
 @kernel
 def _sweep_cardinalities(
-    left: _Batch, right: _Batch, w: Floats, u: Floats, limit: int, damping: float, goal: float
-) -> tuple[int, Floats, Floats, Floats, Floats, Floats, Floats]:
+    left: _Batch,
+    right: _Batch,
+    w: Floats,
+    u: Floats,
+    limit: int,
+    damping: float,
+    goal: float,
+    state: Floats,
+) -> tuple[int, Floats, Floats]:
     """The same loop, compiled: on a small model, Python's overhead would exceed the work."""
-    last_u, from_left, log_p = np.empty(len(w)), np.empty(len(w)), np.empty(len(left[2]))
-    v, from_right, log_q = np.empty(len(w)), np.empty(len(w)), np.empty(len(right[2]))
+    last_u, from_left, v, from_right = state[0], state[1], state[2], state[3]
+    log_p, log_q = np.empty(len(left[2])), np.empty(len(right[2]))
     count, change = 0, np.inf
     while count < limit and change >= goal:
         send(*left, u, from_left, log_p)
@@ -52,4 +65,4 @@ def _sweep_cardinalities(
             last_u[e], v[e] = u[e], w[e] + from_left[e]
         send(*right, v, from_right, log_q)
         count, change = count + 1, _relax(u, w, from_right, damping)
-    return count, last_u, from_left, log_p, v, from_right, log_q
+    return count, log_p, log_q

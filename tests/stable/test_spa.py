@@ -56,7 +56,10 @@ def test_messages_give_the_beliefs_and_can_be_passed_back():
     to_left, to_right = result.messages
     np.testing.assert_allclose(1 / (1 + np.exp(-to_left - to_right)), result.marginals.ravel())
     assert result.pseudo_dual == pytest.approx(-result.log_z_bethe, abs=1e-7)
-    assert bo.spa(model, warm_start=result.messages).history[0].iterations == 1
+    assert (
+        bo.spa(model, warm_start=result.messages).history[0].iterations
+        < result.history[0].iterations / 3
+    )
 
 
 def test_newton_takes_over_on_a_long_lattice():

@@ -4,7 +4,7 @@ import numpy as np
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.kernels import finite_kernel, kernel
-from betheopt.simd import exp, log
+from betheopt.simd import exp, from_ordinal, log, ordinal
 
 # Chosen and unchosen fields this far apart interact by less than round-off.
 _WIDEST_GAP = 200.0
@@ -27,7 +27,9 @@ def send(
         widest = max(widest, degree)
         if 1 < ranks[node] < degree - 1:
             largest = max(largest, (degree + 3) * (min(ranks[node], degree - ranks[node]) + 2))
-    x, out, spare = np.empty(widest), np.empty(widest), np.empty(widest)
+    # Buffers that lay close together would be given scalar loops, which round differently.
+    scratch = np.empty((3, widest + 64))
+    x, out, spare = scratch[0], scratch[1], scratch[2]
     table = np.empty(largest)
     for node in range(len(ranks)):
         first, degree, rank = starts[node], starts[node + 1] - starts[node], ranks[node]
@@ -54,13 +56,14 @@ def send(
 @finite_kernel
 def _choose_one(x: Floats, degree: int, log_empty: float, out: Floats) -> float:
     """p = empty + Σ e^x. The largest term stays apart, so removing another cannot cancel."""
-    top = log_empty
+    highest = ordinal(log_empty)
     for k in range(degree):
-        top = max(top, x[k])
-    second, ties = -np.inf, 0
+        highest = max(highest, ordinal(x[k]))
+    top, highest, ties = from_ordinal(highest), ordinal(-np.inf), 0
     for k in range(degree):
-        second = max(second, x[k] if x[k] < top else -np.inf)
+        highest = max(highest, ordinal(x[k] if x[k] < top else -np.inf))
         ties += x[k] == top
+    second = from_ordinal(highest)
     if log_empty < top:
         second = max(second, log_empty)
     else:

@@ -15,7 +15,7 @@ from betheopt.kernels import finite_kernel
 from betheopt.simd import exp
 from betheopt.stable.nodes.diagram import END, Diagram
 from betheopt.stable.nodes.protocol import Exchanges, Node, Stability
-from betheopt.stable.nodes.stability import check_stability, exchange_failure
+from betheopt.stable.nodes.stability import check_stability, exchange_failure, significant
 
 BASES_LIMIT = 50_000  # for listing the bases of a node of another family
 
@@ -111,7 +111,7 @@ class Tables(Node):
 
     def minors(self, base: Mask, parts: Ints, outside: int) -> Sequence[Node]:
         pieces = self.pieces(base, parts)
-        if np.array_equal(pieces, self.owner):
+        if np.array_equal(pieces, self.owner) and np.diff(self.starts).all():
             return [self]
         minors = []
         for own, rows, bases in self.each():
@@ -168,6 +168,9 @@ class Table(Tables):
         if len(set(sizes)) > 1:
             pair = [tuple(self.edges[bases[k]].tolist()) for k in (sizes.argmin(), sizes.argmax())]
             raise ModelError(f"the table is not homogeneous: it has {pair[0]} and {pair[1]}", pair)
+        if check and exchange_failure(bases):  # Round-off in place of zeros may be the cause.
+            kept = significant(bases, log_f)
+            bases, log_f, present[present] = bases[kept], log_f[kept], kept
         stability = check_stability(self.edges, bases, log_f) if check else "unchecked"
         super().__init__(self.edges, bases, log_f, stability, None if f is None else f[present])
         self.is_matroid = check or exchange_failure(bases) is None
