@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, expit
 
 from betheopt.arrays import Floats
+from betheopt.errors import ConvergenceError
 from betheopt.stable.atom.side_model import SideModel
 from betheopt.stable.certificate import Core
 from betheopt.stable.functions import Evaluation
@@ -13,6 +14,7 @@ from betheopt.stable.model import StableModel
 from betheopt.stable.polytope.separation import contains
 
 _TOLERANCE = 1e-6
+_MISFIT = 1e-4
 _APPROACH = 1e-2, 1e-5, 1e-8
 _INSET = 1e-13
 
@@ -29,6 +31,8 @@ def evaluate(model: StableModel, beta: Floats) -> Evaluation:
             side.touch(beta, inset)
             side.refine()
         side.touch(beta, _INSET)
+        if not np.abs(expit(side.reading.logits) - beta).max() < _MISFIT:
+            raise ConvergenceError("F could not be evaluated: no fields were found that fit beta")
         gradient = gradient + side.reading.fields - side.reading.logits / 2
     return Evaluation(energy(core, sides, beta), model.reduction.extend(gradient, 0.0, 0.0))
 

@@ -84,9 +84,10 @@ def _solution(problem: cp.Problem, settings: Settings, history: list[Step]) -> S
     try:
         _close_gap(search, history)
     except ConvergenceError as error:
-        if is_infeasible(search.domain(), search.form.x, search.columns, settings):
+        program = search.program
+        if is_infeasible(program.domain(), search.form.x, search.columns, settings):
             return _without_point(problem, cp.INFEASIBLE)
-        if search.seems_unbounded and has_descent_ray(search.form, search.columns, settings):
+        if program.seems_unbounded and has_descent_ray(search.form, search.columns, settings):
             feasible = _is_feasible(terms, problem.constraints + rest.domain, settings)
             return _without_point(problem, cp.UNBOUNDED if feasible else cp.INFEASIBLE)
         search.confirm()
