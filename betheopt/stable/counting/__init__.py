@@ -96,9 +96,5 @@ def _count(
         return None
     with progress("exact count", _UNIT, seconds) as advance:
         factors = [*rationals.factors(), *(job.run(advance) for job in jobs)]
-    top, bottom = (product(terms) for terms in zip(*map(_ratio, [1, *factors]), strict=True))
+    top, bottom = product(f.numerator for f in factors), product(f.denominator for f in factors)
     return top // bottom if rationals.kind is int else Fraction(top, bottom)
-
-
-def _ratio(number: int | Fraction) -> tuple[int, int]:
-    return number.numerator, number.denominator

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from betheopt.arrays import Floats
 from betheopt.stable.counting.arborescences import Arborescences
 from betheopt.stable.counting.discriminant import Discriminant
-from betheopt.stable.counting.frontier import Frontier
+from betheopt.stable.counting.frontier import EDGE_SECONDS, Frontier
 from betheopt.stable.counting.glynn import Glynn
 from betheopt.stable.counting.histogram import Histogram
 from betheopt.stable.counting.matchings import Matching
@@ -34,7 +34,8 @@ def cheapest(
     methods = [*formulas(part, log_weights, rationals, marginals, budget)]
     methods = [method for method in methods if method.seconds < math.inf]
     rival = min([budget, *(method.seconds for method in methods)])
-    if rival > _NO_SEARCH_SECONDS or not methods:
+    worth_a_search = rival > _NO_SEARCH_SECONDS or not methods
+    if worth_a_search and rival > EDGE_SECONDS * len(part.edges):
         key = "search", rival, budget
         if key not in part.plans:
             part.plans[key] = _search(Graph(part), rival, budget)

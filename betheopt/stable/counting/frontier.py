@@ -21,7 +21,7 @@ from betheopt.stable.counting.rationals import Rationals
 from betheopt.stable.counting.schedule import Schedule
 
 STATE_SECONDS = 1.5e-8
-_EDGE_SECONDS = 1e-6
+EDGE_SECONDS = 1e-6
 _LANE_SECONDS = 1.5e-9
 _MARGINALS_COST = 4
 _STATE_BYTES = 150
@@ -47,7 +47,7 @@ class Frontier(Method):
         self.schedule, self.rationals, self.marginals = schedule, rationals, marginals
         self.log_weights, states = log_weights, schedule.states
         self.states, self.widest = states.sum(), states.max()
-        self.pass_seconds = STATE_SECONDS * self.states + _EDGE_SECONDS * len(states)
+        self.pass_seconds = STATE_SECONDS * self.states + EDGE_SECONDS * len(states)
         self.seconds = self.pass_seconds * (_MARGINALS_COST if marginals else 1)
         self.seconds += schedule.graph.listing_seconds
         # Marginals keep about the geometric mean of one layer and all of them.

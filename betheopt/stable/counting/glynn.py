@@ -26,6 +26,8 @@ _FACTOR_SECONDS = 5e-11
 _MARGINALS_COST, _RESIDUE_COST = 6, 4
 _BALANCING_SWEEPS = 500
 
+_Tables = tuple[Floats, ...]  # each group's column sums and parities
+
 
 class Glynn(Matching):
     """A permanent. A rectangular one is squared by rows that stand for the unmatched columns."""
@@ -101,22 +103,22 @@ class _Signs:
         self.sums = (sums % prime if prime else sums).astype(float)
 
 
-def _tables(outer: _Signs, middle: _Signs, inner: _Signs) -> tuple[Floats, ...]:
+def _tables(outer: _Signs, middle: _Signs, inner: _Signs) -> _Tables:
     lanes = inner.sums.T.copy()
     return outer.sums, outer.parities, middle.sums, middle.parities, lanes, inner.parities
 
 
 def _total(*groups: _Signs) -> float:
-    return math.fsum(_terms(*_tables(*groups), 0.0))
+    return math.fsum(_terms(_tables(*groups), 0.0))
 
 
 def _residue(*groups: _Signs) -> int:
-    return sum(map(int, _terms(*_tables(*groups), groups[0].prime)))
+    return sum(map(int, _terms(_tables(*groups), groups[0].prime)))
 
 
 def _gradient(outer: _Signs, middle: _Signs, inner: _Signs) -> Floats:
     """The derivative of the terms by each entry, through the column sums."""
-    by_outer, by_middle, by_inner = _derivatives(*_tables(outer, middle, inner))
+    by_outer, by_middle, by_inner = _derivatives(_tables(outer, middle, inner))
     pairs = (outer, by_outer), (middle, by_middle), (inner, by_inner.T)
     return np.vstack([np.einsum("pi,pj->ij", group.signs, by) for group, by in pairs])
 
@@ -143,16 +145,9 @@ def _balanced(logs: Floats) -> tuple[Floats, float]:
 
 
 @kernel
-def _terms(
-    outer: Floats,
-    outer_signs: Floats,
-    middle: Floats,
-    middle_signs: Floats,
-    inner: Floats,
-    inner_signs: Floats,
-    prime: float,
-) -> Floats:
+def _terms(tables: _Tables, prime: float) -> Floats:
     """For each inner pattern, the sum of the terms: modulo the prime, unless that is 0."""
+    outer, outer_signs, middle, middle_signs, inner, inner_signs = tables
     columns, lanes = inner.shape
     totals, terms, reciprocal = np.zeros(lanes), np.empty(lanes), 1 / prime
     for o in range(len(outer)):
@@ -183,15 +178,9 @@ def _terms(
 
 
 @vector_kernel
-def _derivatives(
-    outer: Floats,
-    outer_signs: Floats,
-    middle: Floats,
-    middle_signs: Floats,
-    inner: Floats,
-    inner_signs: Floats,
-) -> tuple[Floats, Floats, Floats]:
+def _derivatives(tables: _Tables) -> tuple[Floats, Floats, Floats]:
     """The derivative of the terms' sum by each table. Prefixes and suffixes spare a division."""
+    outer, outer_signs, middle, middle_signs, inner, inner_signs = tables
     columns, lanes = inner.shape
     by_outer, by_middle = np.zeros(outer.shape), np.zeros(middle.shape)
     by_inner, prefixes = np.zeros(inner.shape), np.ones((columns + 1, lanes))

@@ -10,7 +10,8 @@ from betheopt.stable.counting.parts import MEMORY
 _SAMPLED_ROWS = 8
 _TABLE_LIMIT = 4_000_000
 _STEP_SECONDS = 1e-4
-_ARC_SECONDS, _DIGIT_SECONDS = 1.5e-7, 4e-9
+_ARC_SECONDS, _DIGIT_SECONDS = 2.2e-7, 4e-9
+_ONE_SECONDS = 3e-10  # The integers grow with the number of ones in the table.
 _ARC_BYTES = 200
 
 
@@ -35,7 +36,8 @@ def predicted_seconds(rows: Ints, columns: Ints, allowed: Mask, limit: float) ->
         wanted = min(rows[min(done, len(rows) - 1)], len(columns) - rows.min())
         arcs = states * (1 + wanted / 2) * (1 + wanted / bins)
         digits = (len(heights) + 1) * (alone.sum() + 1)
-        step = _STEP_SECONDS + arcs * (_ARC_SECONDS + _DIGIT_SECONDS * digits)
+        arc = _ARC_SECONDS + _DIGIT_SECONDS * digits + _ONE_SECONDS * columns.sum()
+        step = _STEP_SECONDS + arcs * arc
         seconds.append((bins + alone.sum()) * step)
         if seconds[-1] > limit or arcs * (_ARC_BYTES + 12 * digits) > MEMORY:
             return math.inf

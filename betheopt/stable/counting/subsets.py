@@ -30,10 +30,11 @@ class Subsets(Matching):
 
     def price(self) -> float:
         m, n = self.cells.shape
-        if m + math.log2(8 * (n + 3 if self.marginals else 3)) > math.log2(MEMORY):
+        arrays = n + 3 if self.marginals else 3
+        if max(8 * arrays * 2**m, 40 * (m + n) ** 2) > MEMORY:
             return math.inf
         self.pass_seconds = n * (1e-5 + _TERM_SECONDS * m * 2**m)
-        scaling = 1e-3 + 5e-8 * (m + n) ** 2
+        scaling = 3e-4 + 5e-8 * (m + n) ** 2
         return scaling + self.pass_seconds * (_MARGINALS_COST if self.marginals else 1)
 
     def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
