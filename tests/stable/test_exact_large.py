@@ -80,6 +80,7 @@ def test_matchings_of_a_path_are_a_fibonacci_number():
         (np.outer(range(1, 19), range(1, 19)), math.factorial(18) ** 3),
         ([[2**70 + 1, 1], [1, 2**70]], 2**140 + 2**70 + 1),
         ([[2**70 + 1, 2**70], [2**70, 2**70]], 2**141 + 2**70),
+        (np.full((3, 3), 2, dtype=np.float16), 48),
         (np.zeros((0, 0)), 1),
         (np.zeros((2, 2)), 0),
     ],

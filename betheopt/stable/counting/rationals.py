@@ -27,6 +27,7 @@ from betheopt.stable.nodes.table import Tables
 from betheopt.stable.presolve import Reduction
 
 _CHUNK_ENTRIES = 1_000_000
+_ALL_WHOLE = np.float64(2**53)  # A Python float would be cast to a narrower type to compare.
 
 
 class Rationals:
@@ -57,7 +58,7 @@ class Rationals:
     def whole_by_accident(self) -> bool:
         """Whether some float is too large to have a fractional part."""
         return any(
-            isinstance(value, float | np.floating) and not -(2.0**53) <= value <= 2.0**53
+            isinstance(value, float | np.floating) and np.abs(value) > _ALL_WHOLE
             for values in self._given()
             for value in (values.flat if values.dtype == object else [abs(values).max(initial=0)])
         )
