@@ -2,9 +2,10 @@
 
 import itertools
 
+import networkx as nx
 import numpy as np
 import pytest
-from random_graphs import TRIANGLE, diamond, grid_edges
+from random_graphs import TRIANGLE, diamond, grid_edges, log_joint, random_factors
 from scipy.optimize import minimize_scalar
 from scipy.special import entr
 
@@ -123,6 +124,16 @@ def test_solve_converges_where_messages_do_not():
     assert result.log_z_bethe >= failure.value.result.log_z_bethe
 
 
+def test_solve_finds_a_maximum_that_repels_the_messages():
+    rng = np.random.default_rng(109)
+    spins = int(rng.integers(8, 22))
+    edges = list(nx.gnm_random_graph(spins, 2 * spins, 109).edges)
+    couplings = rng.normal(0, rng.choice([1, 3, 10]), len(edges))
+    model = bo.models.ising(edges, couplings, rng.normal(0, 0.3, spins))
+    # A configuration is a feasible point, so Z_B is at least its weight.
+    assert bo.spa(model).log_z_bethe < bo.map_state(model).log_weight < bo.solve(model).log_z_bethe
+
+
 def test_any_messages_give_a_feasible_value():
     """On a tree no feasible point is above log Z, however wrong the messages."""
     rng = np.random.default_rng(1)
@@ -162,3 +173,18 @@ def test_running_out_of_programs_raises_with_the_best_so_far():
 def test_bad_options(options):
     with pytest.raises(bo.ModelError):
         bo.solve(diamond(), **options)
+
+
+def test_extreme_frustration_still_gives_feasible_beliefs():
+    sizes, factors = random_factors(438)
+    result = bo.solve(bo.FactorGraph(sizes, log_factors=factors))
+    assert result.status == "stationary"
+    assert result.log_z_bethe >= log_joint(sizes, factors).max()
+
+
+def test_a_long_stiff_ring_is_certified():
+    """The top eigenvalue of each transfer matrix is 2 cosh J, and the fields add little."""
+    edges = np.column_stack([np.arange(300), np.roll(np.arange(300), 1)])
+    result = bo.spa(bo.models.ising(edges, 8, np.random.default_rng(0).normal(0, 1e-4, 300)))
+    assert result.status == "optimal"
+    assert 0 <= result.log_z_bethe - 300 * np.log(2 * np.cosh(8)) < 0.01

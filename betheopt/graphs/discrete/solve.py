@@ -22,7 +22,12 @@ from betheopt.graphs.discrete.model import FactorGraph
 from betheopt.graphs.discrete.multistart import Multistart
 from betheopt.graphs.discrete.program import Program
 from betheopt.graphs.discrete.result import GraphResult, certified_gap, infeasible, report, verdict
-from betheopt.graphs.discrete.starts import extreme_states, leaning_to, other_guesses
+from betheopt.graphs.discrete.starts import (
+    extreme_states,
+    leaning_to,
+    other_guesses,
+    second_opinion,
+)
 from betheopt.graphs.discrete.support import Infeasible
 from betheopt.progress import progress
 from betheopt.result import Status, Step
@@ -105,7 +110,11 @@ class _Ascent:
         self.program = Program(
             core, core.flat, core.parent, fixed_point.cavities if fixed_point else None
         )
-        return self._best_of([self._climb(runs.point.log_beliefs, fixed_point)])
+        outcomes = [self._climb(runs.point.log_beliefs, fixed_point)]
+        if (guess := second_opinion(core, runs.point, _COLD_STRENGTH)) is not None:
+            self.program = Program(core, core.flat, core.parent)
+            outcomes.append(self._climb(guess))
+        return self._best_of(outcomes)
 
     def _cold_guesses(self) -> Iterator[Floats]:
         core = self.core

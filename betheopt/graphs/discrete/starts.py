@@ -5,14 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from betheopt.arrays import Floats, Ints
+from betheopt.graphs.discrete.beliefs import Point
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.cuts import heaviest_by_cut
 from betheopt.graphs.discrete.elimination import maximise_out
-from betheopt.graphs.discrete.mean_field import local_maximum, point_mass
+from betheopt.graphs.discrete.mean_field import local_maximum, mean_field, point_mass
 
 _MAX_CUT_ENTRIES = 2**23
 _MAX_BUCKETS = 500
 _MAX_WORK = 2**24
+_MAX_DOUBTED_ENTRIES = 12_000
+_MAX_SUSPECTED_ENTRIES = 1_000
+_STRONG = 2.0  # a log-weight
 
 
 def extreme_states(core: Core) -> tuple[Ints, Ints]:
@@ -57,3 +61,22 @@ def other_guesses(core: Core, preference: Floats, strength: float) -> Iterator[F
     yield np.zeros(len(core.alive))
     if (states := heavy_states(core, preference)) is not None:
         yield leaning_to(core, states, strength)
+
+
+def second_opinion(core: Core, point: Point, strength: float) -> Floats | None:
+    """A start for more cone programs, if messages may have missed a higher maximum than `point`.
+
+    In a frustrated model a maximum can repel the messages. That is suspected if the factors are
+    strong, and proved if mean field, whose beliefs are feasible too, does better.
+    """
+    entries = core.flat.table_size.sum()
+    if core.convex or core.attractiveness or entries > _MAX_DOUBTED_ENTRIES:
+        return None
+    if (states := heavy_states(core, point.log_beliefs)) is None:
+        return None
+    suspected = (
+        entries <= _MAX_SUSPECTED_ENTRIES and core.magnitude > _STRONG and not core.has_zeros
+    )
+    if suspected or mean_field(core, point_mass(core, states)) > point.value(core) + 1e-6:
+        return leaning_to(core, states, strength)
+    return None
