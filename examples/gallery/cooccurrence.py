@@ -21,7 +21,7 @@ if files:
 else:  # Two guilds, each of which prefers its own half of the sites.
     rng = np.random.default_rng(0)
     preference = np.outer(np.arange(18) % 2 - 0.5, np.arange(24) % 2 - 0.5)
-    odds = rng.normal(size=(18, 1)) + rng.normal(size=24) + 2.8 * preference
+    odds = rng.normal(size=(18, 1)) + rng.normal(size=24) + 3.6 * preference
     observed = (rng.logistic(size=odds.shape) < odds).astype(int)
 
 # %% [markdown]

@@ -7,10 +7,10 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
-from random_models import random_model
 
 
 def log_permanent(logs):

@@ -8,11 +8,11 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt.stable.correction import series
-from random_models import random_model
 
 
 def test_darwins_finches():

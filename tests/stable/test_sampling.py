@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt import kernels
-from random_models import random_model
 
 # Darwin's finches, with the count of Chen, Diaconis, Holmes and Liu (2005).
 FINCHES = bo.models.contingency_table(
@@ -106,6 +106,38 @@ def test_a_family_that_a_user_adds():
     assert_estimates(model, log_z)
     assert bo.corrected(model).log_z == pytest.approx(log_z, abs=0.02)
     assert bo.bounds(model).upper == pytest.approx(6 * math.log(15))
+
+
+class Wrapped(bo.Node):
+    """A user's family that hides a built-in node."""
+
+    def __init__(self, node):
+        super().__init__(node.edges, node.ranks[0])
+        self.node = node
+
+    def messages(self, fields):
+        return self.node.messages(fields)
+
+    def log_values(self, chosen):
+        return self.node.log_values(chosen)
+
+    def greedy(self, scores):
+        return self.node.greedy(scores)
+
+
+@pytest.mark.parametrize("spread", [0, 100])
+def test_a_users_node_with_too_many_bases_to_list(spread):
+    logs = spread * np.random.default_rng(0).normal(size=(8, 3))
+    threes = [bo.Cardinality(range(k, k + 3), 1) for k in range(0, 24, 3)]
+    model = bo.StableModel(
+        [Wrapped(bo.Cardinality(range(24), 8))], threes, log_weights=logs.ravel()
+    )
+    assert_estimates(model, logsumexp(logs, axis=1).sum())
+
+
+def test_a_users_node_without_symmetry():
+    tree = bo.SpanningTree(range(15), itertools.combinations(range(6), 2))
+    assert_estimates(bo.StableModel([Wrapped(tree)], [tree]), math.log(6**4))
 
 
 def test_an_unchecked_table_keeps_both_of_its_modes():

@@ -87,7 +87,7 @@ class Peaks:
 
     def __init__(self, side: Side, flat: Mask) -> None:
         self.side = side
-        self.oracles = [_oracle(batch, flat[batch.edges].all()) for batch in side.batches]
+        self.oracles = [_oracle(batch, flat[batch.edges[0]]) for batch in side.batches]
         self.temperatures = _COOLING if any(o.cools for o in self.oracles) else _COOLING[:1]
 
     def __call__(self, scores: Floats) -> Floats:
@@ -116,19 +116,17 @@ def small_diagram(peaks: Peaks) -> Diagram | None:
     return Side(batches).diagram() if arcs <= _PROGRAM_ARCS else None
 
 
-def _is_short(batch: Node, limit: int) -> bool:
-    """Whether a batch has at most `limit` subsets that could be bases."""
+def is_listable(batch: Node) -> bool:
+    """Whether `tabulate` is quick. It is compiled for determinantal nodes, but not in general."""
     shapes = zip(np.diff(batch.starts).tolist(), batch.ranks.tolist(), strict=True)
-    return sum(math.comb(*shape) for shape in shapes) <= limit
+    limit = 3_000 if isinstance(batch, Determinantal) else 300
+    return isinstance(batch, Tables) or all(math.comb(*shape) <= limit for shape in shapes)
 
 
 def _oracle(batch: Node, flat: bool) -> _Summed:
     if isinstance(batch, Cardinalities):
         return _Counted(batch)
-    # A determinantal node lists its bases in a kernel, and any other family in Python.
-    if isinstance(batch, Tables) or _is_short(
-        batch, 5000 if isinstance(batch, Determinantal) else 300
-    ):
+    if is_listable(batch):
         return _Listed(batch.tabulate())
     return _Flat(batch) if flat else _Summed(batch)
 

@@ -47,7 +47,7 @@ class Corrected(Summary):
     tail: float = 0.0
 
     def lines(self) -> Iterator[str]:
-        yield f"Gaussian correction (an approximation, to about {self.error:.2g} in log Z)"
+        yield f"Gaussian correction (an approximation; forecast error {self.error:.2g} in log Z)"
         yield f"  log Z ≈ {self.log_z:.11g}, Z ≈ {format_exp(self.log_z)}"
         if self.log_z > self.log_z_bethe:
             yield f"  That is {format_exp(self.log_z - self.log_z_bethe)} times Z_B."
@@ -74,7 +74,7 @@ def corrected(model: StableModel, *, bethe: Result | None = None) -> Corrected:
     gains = np.clip(_log_factors(series), 0, widths)
     # A narrow bracket vouches for a part even where the diagnostics do not.
     errors = np.minimum(_forecast(series, tails), np.maximum(gains, widths - gains))
-    noise = np.linalg.norm(_HARMONIC[:, None] * series.errors)
+    noise = float(np.linalg.norm(_HARMONIC[:, None] * series.errors))
     if not (error := float(errors.sum() + noise)) <= ERROR_LIMIT:
         raise _unreliable(_cause(series, tails, errors, noise))
     limits = bracket(anchor, ceilings, theorems)

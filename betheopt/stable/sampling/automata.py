@@ -8,9 +8,11 @@ import numpy as np
 from betheopt.arrays import Floats, Ints, Mask, offsets
 from betheopt.errors import TooLargeError
 from betheopt.kernels import kernel
+from betheopt.stable.bounds.peaks import is_listable
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.table import Tables
+from betheopt.stable.sampling.probing import probed
 
 STATE_LIMIT = 40_000_000
 _NOWHERE = -1
@@ -40,6 +42,8 @@ def automata(batch: Node, kept: Mask, order: Ints, fields: Floats) -> Automata:
         firsts = offsets(sizes)
         roots = firsts[:-1]
         moves, reads, log_ends = _trellises(firsts, batch.starts, ranks, batch.log_empty)
+    elif not is_listable(batch):
+        return Automata(*probed(batch, order, fields))
     else:
         roots = np.arange(len(batch.ranks))
         moves, reads, log_ends = _tries(batch.tabulate(), order)

@@ -101,7 +101,8 @@ def _draw_node(
 ) -> None:
     """Toss a coin for each edge of a cardinality node, conditioned on the number of heads.
 
-    laws[k, c + 1] is the weight with which the coins from k on show c heads.
+    laws[k, c + 1] is the weight with which the coins from k on show c heads. Indices are unsigned
+    to spare numba its test for negative ones.
     """
     first, rank = p.steps[step], p.ranks[step]
     degree, one = p.steps[step + 1] - first, np.uint64(1)
@@ -131,7 +132,8 @@ def _draw_node(
         # One random number decides how many tails come before the next head.
         needed, run = np.uint64(rank), 1.0
         threshold = _uniform(stream) * laws[0, rank + 1]
-        for k in range(np.uint64(degree)):
+        for index in range(degree):
+            k = np.uint64(index)
             run *= tails[k]
             taken = run * laws[k + one, needed + one] <= threshold
             taken = taken and heads[k] * laws[k + one, needed] > 0

@@ -7,14 +7,14 @@ leading side is instead *drawn* whole, given what its neighbours now want. Every
 step of its own, between two tracked nodes.
 """
 
-import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 from scipy.special import log_expit
 
 from betheopt.arrays import Floats, Ints, Mask, offsets
 from betheopt.stable.bounds.anchor import Parts, has_twin, nodes_of, typical_messages
+from betheopt.stable.bounds.peaks import is_listable
 from betheopt.stable.certificate import Point
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.determinantal import Determinantal
@@ -22,7 +22,6 @@ from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.sampling.automata import Automata, automata
 from betheopt.stable.side import Side
 
-_FEW_SUBSETS = 2_000  # Up to here a determinantal node is quicker as an automaton.
 _LARGEST_LOG_COIN = 300.0  # Only a value with a chance below e^-300 has a larger coin.
 
 
@@ -79,7 +78,7 @@ class Plan(NamedTuple):
 def plan(guide: Point, parts: Parts, leader: int, priorities: Ints) -> Plan:
     """The plan in which the nodes of side `leader` take their turns in order of `priorities`."""
     core, both = guide.core, (guide.left, guide.right)
-    sides: tuple[Side, Side] = (core.left, core.right)[:: 1 - 2 * leader]  # type: ignore[assignment]
+    sides = (core.right, core.left) if leader else (core.left, core.right)
     lead, readings = sides[0], both[:: 1 - 2 * leader]
     order = np.lexsort((priorities[lead.owner], parts.edges))
     drawn = _drawn_nodes(*sides)
@@ -115,10 +114,9 @@ def plan(guide: Point, parts: Parts, leader: int, priorities: Ints) -> Plan:
     return Plan(program, order, float(log_scale))
 
 
-def _is_matrix(batch: Node) -> bool:
+def _is_matrix(batch: Node) -> TypeGuard[Determinantal]:
     """Whether a node is tracked by linear algebra, its bases being too many to list."""
-    fast = isinstance(batch, Determinantal)
-    return fast and math.comb(len(batch.edges), int(batch.ranks[0])) > _FEW_SUBSETS
+    return isinstance(batch, Determinantal) and not is_listable(batch)
 
 
 def _matrix_nodes(side: Side) -> Mask:
