@@ -14,10 +14,21 @@ Ints: TypeAlias = NDArray[Any]
 Mask: TypeAlias = NDArray[Any]
 
 
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    """`values` as an array, with Python's large integers kept exact where NumPy would round them."""
+    try:
+        array = np.asanyarray(values) if np.ma.isMaskedArray(values) else np.asarray(values)
+    except ValueError as error:
+        raise ModelError(f"the rows of {name} differ in length") from error
+    if isinstance(values, list | tuple) and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
+        return np.array(values, dtype=object)
+    return array
+
+
 def as_floats(values: ArrayLike, name: str) -> Floats:
     """A float64 copy of `values`, refusing complex, masked and non-numeric entries."""
     if np.ma.is_masked(values):
-        refuse(np.ma.getmaskarray(values), name, "is masked; fill it first")
+        refuse(np.ma.getmaskarray(np.ma.asarray(values)), name, "is masked; fill it first")
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cUSmM":
@@ -64,10 +75,7 @@ def log_of_weights(weights: ArrayLike | None, log_weights: ArrayLike | None, nam
 
 def _in_float_range(weights: ArrayLike, name: str) -> tuple[Floats, Floats | float]:
     """Floats m and s with weights = m e^s, since exact numbers may be beyond a float's range."""
-    try:
-        array = np.asanyarray(weights)
-    except ValueError as error:
-        raise ModelError(f"{name} must be an array of real numbers: {error}") from error
+    array = as_array(weights, name)
     if array.dtype not in (object, np.longdouble):
         return as_floats(array, name), 0.0
     mantissas, log_scales = array.astype(object), np.zeros(array.shape)

@@ -44,7 +44,8 @@ def solve_many(
         raise ModelError(f"a stack of matrices has three axes, but this has shape {models.shape}")
     if not isinstance(models, Iterable):
         raise ModelError(f"solve_many takes a list of models, not a {type(models).__name__}")
-    waiting, results = deque(models), []
+    waiting = deque(models)
+    results: list[Any] = []
     workers = joblib.effective_n_jobs(n_jobs)
     with progress("models", "models", len(waiting)) as advance:
         # A short batch is over before local workers would have started.

@@ -77,6 +77,7 @@ def _trial(
     reference: float | None,
 ) -> Trial:
     began, message = time.perf_counter(), None
+    result: Result | None
     try:
         result = run()
     except Exception as error:

@@ -128,7 +128,7 @@ def factor_graph(model: Any, ax: Axes | None = None) -> Axes:
 
 
 def _heat_map(ax: Axes, values: Any) -> None:
-    axes: list[Any] = [None, None]
+    axes: Any = [None, None]
     if sp.issparse(values):
         if values.shape[0] * values.shape[1] > _MOST_CELLS:
             raise TooLargeError(f"a heat map is limited to {_MOST_CELLS:,} cells")
@@ -164,7 +164,7 @@ def _on_graph(ax: Axes, values: Any, graph: Any, pos: Any) -> None:
         colours = scale.to_rgba(np.array([keyed[vertex][-1] for vertex in graph]))
         nx.draw_networkx_edges(graph, pos, ax=ax, edge_color="0.6")
     elif isinstance(values, Mapping):
-        arcs = [edge[:2] for edge in keyed]
+        arcs = [edge[:2] for edge in values]
         chances = np.array(list(keyed.values()))
         curved = graph.is_directed() or len(set(map(frozenset, arcs))) < len(arcs)
         style = {"arrows": True, "connectionstyle": "arc3,rad=0.12"} if curved else {}

@@ -45,7 +45,7 @@ def log(x: float) -> float:
 
 
 @inline_kernel
-def ordinal(x: float) -> int:
+def ordinal(x: float) -> np.int64:
     """An integer that orders as x does. LLVM vectorises a running maximum only of integers."""
     bits = np.float64(x).view(np.int64)
     return bits ^ ((bits >> 63) & _ALL_BUT_SIGN)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.arrays import Ints, as_floats, as_integers, log_of_weights, offsets, refuse
+from betheopt.arrays import Ints, as_array, as_floats, as_integers, log_of_weights, offsets, refuse
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.stable.layout import Dense, Labelled, Sparse, aligned, canonical, cells_of, is_pandas
 from betheopt.stable.model import StableModel
@@ -155,7 +155,7 @@ class _Cells:
             raise ModelError(
                 f"{name} has shape {logs.shape}, but must be a number or {count} of them"
             )
-        given = None if empty is None else np.full(count, np.asarray(empty))
+        given = None if empty is None else np.full(count, as_array(empty, name))
         return Cardinalities(
             *self.lines(axis), np.ones(count, np.int64), np.full(count, logs), given
         )
@@ -165,12 +165,7 @@ class _Cells:
 
 
 def _two_dimensional(matrix: Any) -> Any:
-    try:
-        array = np.asanyarray(matrix) if np.ma.isMaskedArray(matrix) else np.asarray(matrix)
-    except ValueError as error:
-        raise ModelError("the rows of weights differ in length") from error
-    if isinstance(matrix, list | tuple) and array.dtype.kind == "f" and (array >= 2**53).any():
-        array = np.array(matrix, dtype=object)  # NumPy would round Python's large integers.
+    array = as_array(matrix, "weights")
     if array.shape == (0,):
         return array.reshape(0, 0)
     if array.ndim != 2:

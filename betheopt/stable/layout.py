@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.arrays import Floats, Ints, owners
+from betheopt.arrays import Floats, Ints, as_array, owners
 from betheopt.errors import ModelError
 
 
@@ -41,10 +41,7 @@ class Layout:
 
         `absent` is the value that a sparse form leaves out.
         """
-        try:
-            array = np.asanyarray(values.toarray() if sp.issparse(values) else values)
-        except ValueError as error:
-            raise ModelError(f"{name} must be an array of real numbers: {error}") from error
+        array = as_array(values.toarray() if sp.issparse(values) else values, name)
         if array.shape not in (self.shape, (self.size,)):
             raise ModelError(f"{name} has shape {array.shape}, but the model needs {self.shape}")
         return array.reshape(self.shape)

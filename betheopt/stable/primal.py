@@ -131,9 +131,9 @@ class Primal:
         sides, readings = (core.left, core.right), (near.left, near.right)
         log_p = np.concatenate([reading.log_p for reading in readings]) + multipliers
         log_p[self.slacks] = self.log_empty[self.slacks] - logs[size:]
-        log_p, multipliers = (np.split(x, [len(core.left.ranks)]) for x in (log_p, multipliers))
+        log_ps, shifts = (np.split(x, [len(core.left.ranks)]) for x in (log_p, multipliers))
         # At a rank-one node the fields are log β + log p, and they give logit β without cancelling.
-        fields = [logs[:size] + log_p[k][sides[k].owner] for k in (0, 1)]
+        fields = [logs[:size] + log_ps[k][sides[k].owner] for k in (0, 1)]
         if all(mask.all() for mask in self.rank_one):
             return Point.at(core, *fields)
         logits = logs[:size]
@@ -141,7 +141,7 @@ class Primal:
             if mask.any():
                 logits = np.where(mask, own + side.messages(own)[0], logits)
         for k, side in enumerate(sides):
-            followed = side.follow(logits, *readings[k][:2]) + multipliers[k][side.owner]
+            followed = side.follow(logits, *readings[k][:2]) + shifts[k][side.owner]
             fields[k] = np.where(self.rank_one[k], fields[k], followed)
         return Point.at(core, *fields)
 

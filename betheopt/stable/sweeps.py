@@ -26,7 +26,8 @@ def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tup
         count, log_p, log_q = _sweep_cardinalities(
             *batches, core.log_weights, u, limit - early, damping, goal, state
         )
-        return Point(core, Reading(*state[:2], log_p), Reading(*state[2:], log_q)), early + count
+        readings = Reading(state[0], state[1], log_p), Reading(state[2], state[3], log_q)
+        return Point(core, *readings), early + count
     for count in range(early + 1, limit + 1):  # noqa: B007
         point = Point.across(core, u.copy())
         if _relax(u, core.log_weights, point.right.messages, damping) < goal:

@@ -187,3 +187,12 @@ def test_bad_input_names_its_cause(build, cause):
 def test_huge_margins_are_refused_before_memory_is_taken():
     with pytest.raises(bo.TooLargeError):
         contingency_table(np.ones(10**5), np.ones(10**5))
+
+
+def test_large_integers_stay_exact():
+    big, n = 2**63 + 1, 10**6
+    one_of_two = [bo.Cardinality([0, 1], 1)]
+    assert bo.exact(bo.StableModel(one_of_two, one_of_two, [big, 1])).count == big + 1
+    assert bo.exact(matching([[1], [1]], unmatched_rows=[big, 0])).count == big
+    nearly_parallel = bo.Determinantal([0, 1], [[n, n + 1], [n + 1, n + 2]])
+    assert bo.exact(bo.StableModel([nearly_parallel], [bo.Cardinality([0, 1], 2)])).count == 1

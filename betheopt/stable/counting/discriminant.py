@@ -180,7 +180,7 @@ class Discriminant(Method):
 
 def _orthonormal(node: Determinantal, fields: Floats) -> Floats:
     """Orthonormal rows that span V diag(e^(fields / 2)), from the tableau at a heavy base."""
-    halves = (fields + node._log_lengths) / 2
+    halves = (fields + node.log_lengths) / 2
     matrix, pivots, _ = node.tableau(2 * halves)
     ratios = np.where(matrix != 0, halves - halves[pivots, None], 0)
     return np.linalg.qr((matrix * np.exp(ratios)).T)[0].T

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
-from betheopt.arrays import Floats, Ints, Mask, as_floats, refuse
+from betheopt.arrays import Floats, Ints, Mask, as_array, as_floats, refuse
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.kernels import finite_kernel
 from betheopt.simd import exp
@@ -17,7 +17,9 @@ from betheopt.stable.nodes.table import BASES_LIMIT, Tables, subsets
 
 ENTRIES_LIMIT = 25_000_000  # rank x edges
 _FEW_SUBSETS = 100  # Smaller minors are cheaper as rows of one batch of tables.
-_CANCELLED = 1e-11  # A difference this small, relative to its terms, is a linear dependence.
+# A difference this small, relative to its terms, is a linear dependence. Large whole numbers carry
+# no round-off, and can truly come closer.
+_CANCELLED, _CANCELLED_WHOLE, _LARGE_WHOLE = 1e-11, 1e-14, 1e4
 _FORCE = 1e9
 
 
@@ -42,20 +44,22 @@ class Determinantal(Node):
             )
         check_size(*matrix.shape)
         refuse(~np.isfinite(matrix), "vectors", "must be finite", matrix)
-        self.vectors: Any = np.array(vectors)  # as given, for exact counts
+        self.vectors: Any = as_array(vectors, "vectors").copy()  # as given, for exact counts
+        whole = np.abs(matrix).max(initial=0) > _LARGE_WHOLE and (matrix == matrix.round()).all()
+        self._cancelled = _CANCELLED_WHOLE if whole and np.abs(matrix).max() < 2**53 else _CANCELLED
         # Powers of two scale exactly. They move the columns' lengths into the fields.
         column_powers = np.frexp(np.abs(matrix).max(axis=0, initial=0))[1]
         matrix = np.ldexp(matrix, -column_powers)
         row_powers = np.frexp(np.abs(matrix).max(axis=1, initial=0))[1]
         self._scaled = np.ldexp(matrix, -row_powers[:, None])
-        self._log_lengths = math.log(4) * column_powers
+        self.log_lengths = math.log(4) * column_powers
         self._log_factor = math.log(4) * row_powers.sum()
 
     def tableau(self, scores: Floats, volume: bool = True) -> Tableau:
         """At the base of greatest score or, with `volume`, of nearly the greatest weight."""
         matrix = self._scaled.copy()
-        pivots, log_value = _eliminate(matrix, scores, float(volume))
-        log_value += self._log_factor + self._log_lengths[pivots[pivots >= 0]].sum()
+        pivots, log_value = _eliminate(matrix, scores, float(volume), self._cancelled)
+        log_value += self._log_factor + self.log_lengths[pivots[pivots >= 0]].sum()
         return Tableau(matrix, pivots, log_value)
 
     def messages(self, fields: Floats) -> tuple[Floats, Floats]:
@@ -65,7 +69,7 @@ class Determinantal(Node):
         leaves its value in B with chance t'(I + TT')⁻¹t for a column t of T, and
         t(I + T'T)⁻¹t' for a row. Each t is scaled first, so the chances cannot underflow.
         """
-        scaled_fields = fields + self._log_lengths
+        scaled_fields = fields + self.log_lengths
         matrix, pivots, log_value = self.tableau(scaled_fields)
         matrix[:, pivots] = 0
         rows, row_logs, columns, column_logs = _weigh(matrix, scaled_fields / 2, pivots)
@@ -102,7 +106,8 @@ class Determinantal(Node):
         for piece in range(pieces.max(initial=-1) + 1):
             inside = pieces == piece
             minor = Determinantal(self.edges[inside], matrix[pieces[pivots] == piece][:, inside])
-            minor._log_lengths += self._log_lengths[inside]
+            minor.log_lengths += self.log_lengths[inside]
+            minor._cancelled = self._cancelled
             few = math.comb(len(minor.edges), minor.ranks[0]) <= _FEW_SUBSETS
             minors.append(minor.tabulate() if few else minor)
         return minors
@@ -111,12 +116,19 @@ class Determinantal(Node):
         size, rank = len(self.edges), int(self.ranks[0])
         if math.comb(size, rank) > 10 * BASES_LIMIT:
             # Most subsets may be dependent, so walk over the bases, unless they are surely many.
-            heaviest = _eliminate(self._scaled.copy(), np.zeros(size), 1.0)[1] + self._log_factor
-            if self.messages(-self._log_lengths)[1][0] - heaviest > math.log(BASES_LIMIT):
+            heaviest = (
+                _eliminate(self._scaled.copy(), np.zeros(size), 1.0, self._cancelled)[1]
+                + self._log_factor
+            )
+            if self.messages(-self.log_lengths)[1][0] - heaviest > math.log(BASES_LIMIT):
                 raise TooLargeError(f"{self!r} has more than {BASES_LIMIT:,} bases to list")
             return super().tabulate()
         positions, bases = subsets(size, rank)
-        log_f = _log_minors(self._scaled, positions) + bases @ self._log_lengths + self._log_factor
+        log_f = (
+            _log_minors(self._scaled, positions, self._cancelled)
+            + bases @ self.log_lengths
+            + self._log_factor
+        )
         return Tables(self.edges, bases[log_f > -np.inf], log_f[log_f > -np.inf], self.stability)
 
 
@@ -134,7 +146,9 @@ def _squares(matrix: Floats) -> Floats:
 
 
 @finite_kernel
-def _eliminate(matrix: Floats, scores: Floats, volume: float) -> tuple[Ints, float]:
+def _eliminate(
+    matrix: Floats, scores: Floats, volume: float, cancelled: float
+) -> tuple[Ints, float]:
     """Gauss-Jordan in place, pivoting on the column with the best score + volume·log(entry²)."""
     rank, size = matrix.shape
     pivots, largest, log_value = np.full(rank, -1), np.empty(size), 0.0
@@ -165,19 +179,19 @@ def _eliminate(matrix: Floats, scores: Floats, volume: float) -> tuple[Ints, flo
             if row != top and multiple != 0:
                 for k in range(size):
                     entry = matrix[row, k] - multiple * matrix[top, k]
-                    matrix[row, k] = entry if abs(entry) > _CANCELLED * abs(matrix[row, k]) else 0.0
+                    matrix[row, k] = entry if abs(entry) > cancelled * abs(matrix[row, k]) else 0.0
     return pivots, log_value
 
 
 @finite_kernel
-def _log_minors(matrix: Floats, positions: Ints) -> Floats:
+def _log_minors(matrix: Floats, positions: Ints, cancelled: float) -> Floats:
     count, rank = positions.shape
     log_f, minor, ties = np.empty(count), np.empty((rank, rank)), np.zeros(rank)
     for subset in range(count):
         for row in range(rank):
             for k in range(rank):
                 minor[row, k] = matrix[row, positions[subset, k]]
-        log_f[subset] = _eliminate(minor, ties, 1.0)[1]
+        log_f[subset] = _eliminate(minor, ties, 1.0, cancelled)[1]
     return log_f
 
 
