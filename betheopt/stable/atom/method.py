@@ -23,7 +23,8 @@ from betheopt.stable.atom.proofs import has_descent_ray, is_infeasible
 from betheopt.stable.atom.search import Search
 
 _PROGRAM_LIMIT = 300
-_PATIENCE = 25  # programs that may improve neither end of the bracket
+_PATIENCE = 45  # programs that may fail to narrow the gap: enough for two refinements
+_FALSE_STARTS = 5  # programs that may fail to give a first feasible point
 
 
 def solve(
@@ -113,7 +114,7 @@ def _close_gap(search: Search, history: list[Step]) -> None:
             stalls += not iterate.new_cuts
             if search.gap < 0.95 * narrowest:
                 stalls, narrowest = 0, search.gap
-            if stalls > (_PATIENCE if narrowest < np.inf else _PATIENCE // 5):
+            if stalls > (_PATIENCE if narrowest < np.inf else _FALSE_STARTS):
                 raise ConvergenceError("it has stopped shrinking")
     raise ConvergenceError("that is the limit")
 

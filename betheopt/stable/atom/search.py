@@ -25,7 +25,7 @@ from betheopt.stable.atom.program import Program
 from betheopt.stable.atom.surrogate import Surrogate
 from betheopt.stable.polytope.separation import contains
 
-_LONGEST_ROUND = 30  # programs
+_LONGEST_ROUND = 20  # programs
 _WARM_INSET = 1e-4
 _ENDGAME = 30.0  # Within this many allowed gaps, the solver's usual accuracy may not do.
 
@@ -85,9 +85,11 @@ class Search:
             for side in self.sides:
                 side.refine()
             self.program.build()
-            for iterate in islice(descend(self._solve_at, self._term()), length):
+            steps = islice(descend(self._solve_at, self._term()), length)
+            for count, iterate in enumerate(steps, 1):
                 yield iterate
-                if iterate.new_cuts or self.program.pin(iterate.x):
+                # Pinning costs a program, which is wasted on a problem that is done in two.
+                if iterate.new_cuts or (count > 2 and self.program.pin(iterate.x)):
                     break
             else:
                 # Early on the curvature changes fast. Later, the acceleration needs its memory.
