@@ -15,7 +15,7 @@ Mask: TypeAlias = NDArray[Any]
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
-    """`values` as an array, with Python's large integers kept exact where NumPy would round them."""
+    """`values` as an array. Large Python integers stay exact where NumPy would round them."""
     try:
         array = np.asanyarray(values) if np.ma.isMaskedArray(values) else np.asarray(values)
     except ValueError as error:

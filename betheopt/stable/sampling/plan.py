@@ -185,7 +185,7 @@ class _Tracker:
 
 def _whitened(node: Determinantal, fields: Floats) -> Floats:
     """Rows q with P(S) = det(q_S)². A heavy base's tableau keeps wide fields well conditioned."""
-    scores = fields[node.edges] + node._log_lengths
+    scores = fields[node.edges] + node.log_lengths
     matrix, pivots, _ = node.tableau(scores)
     ratios = np.where(matrix == 0, 0.0, scores - scores[pivots, None])
     return np.linalg.qr((matrix * np.exp(ratios / 2)).T)[0]
