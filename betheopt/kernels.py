@@ -36,6 +36,14 @@ def finite_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, fastmath=_FAST_SUMS | {"nnan"})
 
 
+def leaf_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so need not count references to its arrays.
+
+    Counting them at each call would take longer than updating a small node or factor does.
+    """
+    return kernel(function, _nrt=False)
+
+
 def inline_kernel(function: Callable[..., Any]) -> Any:
     """A small function that is copied into the loops that call it, so that they vectorise."""
     return kernel(function, fastmath={"contract"}, forceinline=True)

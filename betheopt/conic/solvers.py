@@ -124,7 +124,7 @@ def _attempts(
             "acceleration_lookback": 0,
             "max_iters": 26,
         }
-        yield cp.SCS, options, start
+        yield cp.SCS, options | dict(start.scs_options), start
     if solver in (None, cp.CLARABEL):
         # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
         options = dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), accuracy)

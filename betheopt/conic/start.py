@@ -1,5 +1,7 @@
 """A primal-dual starting point, and its translation into SCS's (x, y, s)."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -15,11 +17,12 @@ class Start(NamedTuple):
     only `==`, `<=` and `cp.ExpCone` constraints on vectors. Multipliers follow `dual_value`:
     `lhs == rhs` adds ν·(lhs - rhs) to the minimised objective, and an `ExpCone` has three arrays.
     For a cost of m·t with ExpCone(-t, p, q), that is t >= p log(p/q), they are
-    m·(-1, -log(p/q) - 1, p/q).
+    m·(-1, -log(p/q) - 1, p/q). `scs_options` suit this start better than the usual ones.
     """
 
     values: dict[int, Floats]
     multipliers: dict[int, Any]
+    scs_options: Mapping[str, Any] = MappingProxyType({})
 
 
 def scs_point(problem: cp.Problem, data: dict[str, Any], start: Start) -> dict[str, Floats]:

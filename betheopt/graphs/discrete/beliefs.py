@@ -10,9 +10,10 @@ import numpy as np
 from betheopt import simd
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.flat import Flat, factor_kernel
+from betheopt.graphs.discrete.flat import Flat
 from betheopt.graphs.discrete.messages import log_joint, respond, workspace
 from betheopt.graphs.discrete.propagation import log_beliefs
+from betheopt.kernels import leaf_kernel
 
 _SCALING_ROUNDS = 30
 
@@ -96,7 +97,7 @@ def upper_bound(core: Core, flat: Flat, parent: Ints, cavities: Floats) -> float
     return float(flat.constant + best.sum())
 
 
-@factor_kernel
+@leaf_kernel
 def _add_factors(
     flat: Flat,
     beliefs: Floats,
@@ -145,7 +146,7 @@ def _add_factors(
         values[part] += value
 
 
-@factor_kernel
+@leaf_kernel
 def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> float:
     """Set `lack` to the target less the table's marginals, and return its largest magnitude."""
     inner, worst = size, 0.0
@@ -162,7 +163,7 @@ def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Flo
     return worst
 
 
-@factor_kernel
+@leaf_kernel
 def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) -> None:
     """Scale each leg's slices in turn towards its target, by a factor of at most `most`."""
     inner = size
@@ -180,7 +181,7 @@ def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) 
                     table[entry] *= ratio
 
 
-@factor_kernel
+@leaf_kernel
 def _fit(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, long: bool) -> bool:
     """Scale the table within its support towards the target's marginals. True if it gets there."""
     for _ in range(_SCALING_ROUNDS if long else 1):
@@ -190,7 +191,7 @@ def _fit(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, l
     return False
 
 
-@factor_kernel
+@leaf_kernel
 def _fill(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> None:
     """Shrink the slices that are too heavy, and add the product of what the legs then lack.
 

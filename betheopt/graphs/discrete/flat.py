@@ -1,20 +1,12 @@
 """A factor graph in flat arrays, with no Python object for a variable or a factor."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.arrays import Floats, Ints, offsets
 from betheopt.kernels import kernel
-
-
-def factor_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel that allocates nothing, and so need not count references to a `Flat`'s arrays.
-
-    Counting them at each call would take longer than updating a small factor does.
-    """
-    return kernel(function, _nrt=False)
 
 
 class Group(NamedTuple):

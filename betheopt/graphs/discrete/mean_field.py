@@ -5,7 +5,8 @@ from scipy.special import entr
 
 from betheopt.arrays import Floats, Ints
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.flat import Flat, factor_kernel
+from betheopt.graphs.discrete.flat import Flat
+from betheopt.kernels import leaf_kernel
 from betheopt.progress import progress
 
 _SWEEPS = 100
@@ -42,7 +43,7 @@ def _ascend(flat: Flat, beliefs: Floats, greedy: bool) -> None:
             advance()
 
 
-@factor_kernel
+@leaf_kernel
 def _sweep(flat: Flat, beliefs: Floats, scores: Floats, greedy: bool) -> float:
     moved = 0.0
     for variable in range(len(flat.variable_part)):
@@ -62,7 +63,7 @@ def _sweep(flat: Flat, beliefs: Floats, scores: Floats, greedy: bool) -> float:
     return moved
 
 
-@factor_kernel
+@leaf_kernel
 def _add_expectations(flat: Flat, legs: Ints, beliefs: Floats, scores: Floats) -> None:
     """Add E[log f_a | x_i] to the score of x_i, for each leg that joins a to i."""
     for own in legs:

@@ -9,8 +9,8 @@ import numpy as np
 
 from betheopt import simd
 from betheopt.arrays import Floats, Ints, Mask
-from betheopt.graphs.discrete.flat import Flat, factor_kernel
-from betheopt.kernels import vector_kernel
+from betheopt.graphs.discrete.flat import Flat
+from betheopt.kernels import leaf_kernel, vector_kernel
 
 _UNDERFLOW = 1e-280
 _NEGLIGIBLE = -36.0  # a log-belief below rounding
@@ -29,14 +29,14 @@ def respond(flat: Flat, cavities: Floats) -> Floats:
     return messages
 
 
-@factor_kernel
+@leaf_kernel
 def _respond_all(flat: Flat, cavities: Floats, messages: Floats, work: Floats) -> None:
     for factor in range(len(flat.schedule)):
         base = flat.message_start[flat.leg_start[factor]]
         _respond(flat, factor, cavities[base:], messages[base:], work[0])
 
 
-@factor_kernel
+@leaf_kernel
 def _respond(flat: Flat, factor: int, cavities: Floats, out: Floats, joint: Floats) -> None:
     first, last = flat.leg_start[factor], flat.leg_start[factor + 1]
     base = flat.message_start[first]
@@ -92,7 +92,7 @@ def _respond_pair(
     return accurate
 
 
-@factor_kernel
+@leaf_kernel
 def log_joint(flat: Flat, factor: int, cavities: Floats, joint: Floats) -> None:
     """The factor's log-table plus its cavities, which start at `cavities[0]`."""
     inner = size = flat.table_size[factor]
@@ -109,7 +109,7 @@ def log_joint(flat: Flat, factor: int, cavities: Floats, joint: Floats) -> None:
         slot += states
 
 
-@factor_kernel
+@leaf_kernel
 def sweep(
     flat: Flat,
     messages: Floats,
@@ -167,7 +167,7 @@ def sweep(
     return most
 
 
-@factor_kernel
+@leaf_kernel
 def sweep_odds(
     ends: Ints,
     tables: Floats,

@@ -5,7 +5,6 @@ A conditional entropy, -Σ b_a log(b_a / b_parent), is concave, and so is the en
 where k = -1. Where k > 0, -H(b_i) is convex, and its tangent ⟨b_i, log q_i⟩ lies below it.
 """
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -13,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints
-from betheopt.conic.solvers import Run, solve_program, solver_name
+from betheopt.conic.solvers import Run, solve_program
 from betheopt.conic.start import Start
 from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.discrete.beliefs import dual_scores, excess_entropy
@@ -29,7 +28,7 @@ _NEGLIGIBLE = -32.0  # a log-probability
 _RESOLUTION = 1e-10  # A solver cannot tell smaller beliefs from zero.
 # SCS projects onto a cone with an error near 1e-7 where a belief is tiny, and any other scale
 # magnifies that until it loses an exact start.
-_STARTED_SCS = {"scale": 1.0, "rho_x": 1e4, "eps_abs": 1e-5, "eps_rel": 1e-5, "max_iters": 26}
+_STARTED_SCS = {"scale": 1.0, "rho_x": 1e4, "eps_abs": 1e-5, "eps_rel": 1e-5}
 
 
 class Solution(NamedTuple):
@@ -89,7 +88,8 @@ class Program:
         core, polytope = self.core, self.polytope
         cavities, self._start_cavities = self._start_cavities, None
         self.tangent.value = np.maximum(self.excess, 0) * logs[polytope.states]
-        run = self._run(settings, None if cavities is None else self._start(logs, cavities))
+        start = None if cavities is None else self._start(logs, cavities)
+        run = solve_program(self.problem, settings, start)
         if not run.solved:
             raise ConvergenceError(
                 f"{run.solver} calls the program {run.status}, which we cannot confirm. Z may be "
@@ -99,15 +99,6 @@ class Program:
         found = np.log(np.maximum(beliefs, _RESOLUTION**1.5))
         found = core.normalised(np.where(beliefs > _RESOLUTION, found, np.minimum(found, logs)))
         return Solution(found, self._cavities(found), run)
-
-    def _run(self, settings: Settings, start: Start | None) -> Run:
-        if start is None or solver_name(settings) not in (None, cp.SCS):
-            return solve_program(self.problem, settings)
-        options = _STARTED_SCS | dict(settings.solver_opts or {})
-        run = solve_program(
-            self.problem, replace(settings, solver=cp.SCS, solver_opts=options), start
-        )
-        return run if run.status == cp.OPTIMAL else solve_program(self.problem, settings)
 
     def _cavities(self, logs: Floats) -> Floats:
         """A child's cavity is minus its multiplier, and a parent's makes up its belief."""
@@ -149,4 +140,4 @@ class Program:
         duals[polytope.normalisation.id] = core.sum_by_variable(gradient)
         duals[self.cone.id] = (-weights, -weights * (log_ratio + 1), weights * np.exp(log_ratio))
         values = {polytope.beliefs.id: np.concatenate([beliefs, in_tables]), self.t.id: t}
-        return Start(values, duals)
+        return Start(values, duals, _STARTED_SCS)

@@ -38,7 +38,6 @@ _PROGRAMS = 500  # for each start
 _WARM_SWEEPS = 3_000
 _COLD_STRENGTH = 5.0
 _POLISH_WITHIN = 1e-3
-_AGREEMENT = 1e-5
 
 
 class Iterate(NamedTuple):
@@ -110,7 +109,7 @@ class _Ascent:
         self.program = Program(
             core, core.flat, core.parent, fixed_point.cavities if fixed_point else None
         )
-        outcomes = [self._climb(runs.point.log_beliefs, fixed_point)]
+        outcomes = [self._climb(runs.point.log_beliefs)]
         if (guess := second_opinion(core, runs.point, _COLD_STRENGTH)) is not None:
             self.program = Program(core, core.flat, core.parent)
             outcomes.append(self._climb(guess))
@@ -134,7 +133,7 @@ class _Ascent:
             point = point.merged(self.core, other, other.values > point.values)
         return Outcome(point, best.status)
 
-    def _climb(self, guess: Floats, fixed_point: Point | None = None) -> Outcome | None:
+    def _climb(self, guess: Floats) -> Outcome | None:
         """Programs from one start until one is stationary. None if `max_iters` leaves it none."""
         core, settings = self.core, self.settings
         budget = settings.max_iters - len(self.history) if settings.max_iters else _PROGRAMS
@@ -150,22 +149,19 @@ class _Ascent:
                 rough = status == "unconverged" or point.residual.max() > settings.tol
                 if settings.polish and (rough or stalled) and move <= polish_within:
                     polish_within = move / 3
-                    point, status = self._polished(point, status, fixed_point)
+                    point, status = self._polished(point, status)
                 if status != "unconverged":
                     return Outcome(point, status)
                 if outcome is None or point.value(core) > outcome.point.value(core):
                     outcome = Outcome(point, status)
         return outcome
 
-    def _polished(self, point: Point, status: Status, fixed_point: Point | None) -> Outcome:
-        """Add the last digits by Newton's method, unless the warm start agrees and has them."""
+    def _polished(self, point: Point, status: Status) -> Outcome:
+        """Add the last digits by Newton's method."""
         core, settings = self.core, self.settings
-        if fixed_point and _distance(point.log_beliefs, fixed_point.log_beliefs).max() < _AGREEMENT:
-            polished, stationary = fixed_point, True
-        else:
-            parts = np.diff(core.flat.part_start) > 0
-            polished, found = newton.polish(core, point, parts, settings.tol)
-            stationary = bool((found == parts).all())
+        parts = np.diff(core.flat.part_start) > 0
+        polished, found = newton.polish(core, point, parts, settings.tol)
+        stationary = bool((found == parts).all())
         new = verdict(core, polished, certified_gap(core, polished), stationary, settings)
         return Outcome(point, status) if new == "unconverged" else Outcome(polished, new)
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from betheopt.arrays import Floats, Ints, Mask
-from betheopt.graphs.discrete.flat import Flat, factor_kernel
-from betheopt.kernels import kernel
+from betheopt.graphs.discrete.flat import Flat
+from betheopt.kernels import kernel, leaf_kernel
 
 _ALIVE = 2**62  # the `death` of a state that is still possible
 _SEARCH_WORK = 200_000_000  # roughly, table entries read before the search gives up
@@ -88,7 +88,7 @@ def _backtrack(
     return depth
 
 
-@factor_kernel
+@leaf_kernel
 def _enqueue(flat: Flat, variable: int, stack: Ints, pending: int, queued: Mask) -> int:
     for index in range(flat.incident_start[variable], flat.incident_start[variable + 1]):
         factor = flat.leg_factor[flat.incident[index]]
