@@ -25,7 +25,8 @@ _MARGIN = 1.5  # on the pilot's variance, so that the main run seldom needs exte
 # Even weights do not rule out a configuration that no particle met, so no error bar assumes less
 # than this relative variance per particle.
 _LEAST_VARIANCE = 0.05
-_CHEAP_WORK = 1e7
+# Skewed weights need more particles than their variance says. These many are run if this cheap.
+_CHEAP_RUNS = (2**15, 1e7), (2**12, 3e8)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -124,7 +125,7 @@ def estimate(
     if pilot.variances.max() > _CALM or needed > sampler.budget:
         raise _short_of_budget(sampler, needed, rtol, result)
 
-    cheap = min(_CHEAP_WORK / sampler.plan.cost, 2**15)
+    cheap = max(min(count, work / sampler.plan.cost) for count, work in _CHEAP_RUNS)
     total = min(max(_MARGIN * needed, cheap), sampler.budget)
     size = int(min(max(size, total / _MOST_ISLANDS), sampler.largest))
     tally = _run(sampler, max(math.ceil(total / size), _FEWEST_ISLANDS), size)

@@ -13,7 +13,6 @@ from betheopt.arrays import Floats, Ints, Mask
 from betheopt.kernels import inline_kernel, kernel, vector_kernel
 from betheopt.stable.sampling.plan import Program
 
-_BOOST = 0.05
 _ROUND_OFF = 1e-12  # in a determinantal chance, before small pivots magnify it
 
 
@@ -188,7 +187,7 @@ def _draw_edge(
             continue
         # Both ends may count the same evidence against a rare value, so we try it more often.
         rare = min(tail, head) / (tail + head)
-        boosted = max(rare, _BOOST * math.sqrt(rare))
+        boosted = max(rare, p.boost * math.sqrt(rare))
         surprise = _uniform(stream) < boosted
         taken = surprise == (head < tail)
         weights[particle] *= head if taken else tail

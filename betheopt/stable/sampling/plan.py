@@ -7,6 +7,7 @@ leading side is instead *drawn* whole, given what its neighbours now want. Every
 step of its own, between two tracked nodes.
 """
 
+import math
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -37,6 +38,7 @@ class Program(NamedTuple):
         moves, chances: All the automata.
         dimensions, vectors: The rank of a determinantal end, else 0, and its whitened column.
         widths: How many slots there are for automata, and how many for determinantal nodes.
+        boost: A lone edge's value of chance q is tried with a chance of at least boost·√q.
     """
 
     parts: Ints
@@ -51,6 +53,7 @@ class Program(NamedTuple):
     dimensions: Ints
     vectors: Floats
     widths: Ints
+    boost: float
 
 
 class Plan(NamedTuple):
@@ -110,6 +113,8 @@ def plan(guide: Point, parts: Parts, leader: int, priorities: Ints) -> Plan:
         np.exp(np.where(drawn, lead.log_empty + tilts, -np.inf))[step_nodes],
         coins[order],
         *tracker.arrays(),
+        # Each lone edge adds up to boost² / 4 to the weights' variance.
+        boost=min(0.6, 1.5 / math.sqrt(1 + tracked.sum())),
     )
     return Plan(program, order, float(log_scale))
 
@@ -169,8 +174,8 @@ class _Tracker:
             self.widths[pool] = slots[nodes].max(initial=self.widths[pool] - 1) + 1
         self.slots[:, end] = slots[side.owner]
 
-    def arrays(self) -> tuple[Floats, ...]:
-        """The fields of a `Program` from `slots` on."""
+    def arrays(self) -> tuple[Ints, Ints, Ints, Floats, Ints, Floats, Ints]:
+        """The fields of a `Program` from `slots` to `widths`."""
         machines = self.machines or [
             Automata(self.order, np.zeros((0, 2), np.int32), np.zeros((0, 2)))
         ]
