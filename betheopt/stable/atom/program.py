@@ -16,6 +16,8 @@ from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.atom.surrogate import Surrogate
 
 _USUAL_ACCURACY = 1e-8
+_ROUGH_ACCURACY = 1e-4
+_LARGE = 5_000  # variables
 _IMPLAUSIBLE = 0.1  # A point whose linear constraints are further off is no solution.
 _SMALL_MASS = 1e-5
 _NO_MASS = 1e-8
@@ -28,6 +30,8 @@ class Program:
         self.form, self.surrogates, self.settings = form, surrogates, settings
         self.seems_unbounded = False
         self._finest = float(np.clip(settings.tol / 1e4, 1e-13, 1e-10))
+        # The first solution only sets the second program, so a large one may as well be rough.
+        self._accuracy = _ROUGH_ACCURACY if form.x.size > _LARGE else _USUAL_ACCURACY
         self._examined = 0
 
     def build(self) -> None:
@@ -53,8 +57,9 @@ class Program:
                 if run.solved and self._residual() < _USUAL_ACCURACY:
                     return run
             self._finest *= 10
+        accuracy, self._accuracy = self._accuracy, _USUAL_ACCURACY
         run = solve_program(
-            self._problem, self.settings, plausible=lambda: self._residual() < _IMPLAUSIBLE
+            self._problem, self.settings, None, lambda: self._residual() < _IMPLAUSIBLE, accuracy
         )
         if not run.solved:
             self.seems_unbounded = run.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
@@ -82,8 +87,8 @@ class Program:
         with suppress(ConvergenceError):
             if solve_program(roomiest, self.settings, accuracy=_NO_MASS / 100).solved:
                 for entropy, masses in self._masses(self.form.x.value):
-                    added |= not np.array_equal(entropy.pinned, masses < _NO_MASS)
-                    entropy.pinned = masses < _NO_MASS
+                    added |= (masses[~entropy.pinned] < _NO_MASS).any()
+                    entropy.pinned |= masses < _NO_MASS
         return added
 
     def _masses(self, x: Any) -> Iterator[tuple[Entropy, Any]]:

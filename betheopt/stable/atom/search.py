@@ -116,7 +116,7 @@ class Search:
 
     def _solve_at(self, term: Floats) -> Iterate:
         stalled, self._last_gap = self.gap > 0.9 * self._last_gap, self.gap
-        noise = max(self.allowed_gap, self.best.charge if self.best else 0.0, 1e-7)
+        noise = max(self.allowed_gap, self.best.charge if self.best and stalled else 0.0, 1e-7)
         run = self.program.solve(term, precisely=self.gap < _ENDGAME ** (1 + stalled) * noise)
         # Round-off below 0 would put the user's own logarithms and roots outside their domains.
         x = np.where((self.form.x.value < 0) & (self.form.x.value > -1e-8), 0, self.form.x.value)

@@ -20,6 +20,7 @@ from betheopt.stable.polytope.separation import violated_inequalities
 from betheopt.stable.spa import propagate
 
 _LEAST_MULTIPLE = 1e-15  # A multiple of 0 leaves the domain, and this is 0 to round-off.
+_NEGLIGIBLE_MULTIPLE = 1e-11
 _SWEEPS = 400
 _WIDEST_INSET = 1e-3
 
@@ -49,6 +50,9 @@ class Surrogate:
 
     def program(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The model without its linear term, as a cost and constraints."""
+        for entropy in self.entropies:
+            # Cones that cost nothing would let the solver's point drift.
+            entropy.pinned |= self.multiple < _NEGLIGIBLE_MULTIPLE
         cost, constraints = cp.Constant(0.0), self._fixed(x)
         parts: list[Entropy | SideModel] = [self.edges, *self.sides] if self.sides else []
         for part in parts:
