@@ -24,6 +24,10 @@ class Iterate(Protocol):
         """The true objective, to be minimised; inf at a point outside its domain."""
 
     @property
+    def term(self) -> Floats:
+        """The term that gives this solution."""
+
+    @property
     def next_term(self) -> Floats:
         """The term of the plain next program."""
 
@@ -35,37 +39,38 @@ class Iterate(Protocol):
 AnyIterate = TypeVar("AnyIterate", bound=Iterate)
 
 
+def improves(trial: Iterate, current: Iterate) -> bool:
+    """Whether `trial` is no worse than `current`, but for a solver's noise."""
+    return trial.objective <= current.objective + 1e-9 * max(1.0, abs(current.objective))
+
+
 def descend(
     solve_at: Callable[[Floats], AnyIterate], term: Floats, backtrack: bool = False
 ) -> Iterator[AnyIterate]:
-    """Yield the iterate of every program, rejected ones too, until the caller stops."""
+    """Yield the iterate of every program, rejected ones too, until the caller stops.
+
+    With `backtrack`, a plain step that raises the objective is halved until it does not.
+    """
     terms: deque[Floats] = deque(maxlen=_MEMORY + 1)
     moves: deque[Floats] = deque(maxlen=_MEMORY + 1)
     reach = 2.0
-    current = solve_at(term)
-    yield current
+    yield (current := solve_at(term))
     while True:
-        term = getattr(current, "term", term)
-        terms.append(term)
-        moves.append(current.next_term - term)
+        terms.append(current.term)
+        moves.append(current.next_term - current.term)
         extra = _extrapolation(np.array(terms), np.array(moves), current.importance, reach)
-        term = current.next_term + extra
-        trial = solve_at(term)
-        yield trial
-        noise = 1e-9 * max(1.0, abs(current.objective))
-        if extra.any() and not trial.objective <= current.objective + noise:
+        yield (trial := solve_at(current.next_term + extra))
+        if extra.any() and improves(trial, current):
+            reach = min(reach * 3, 1e6)
+        elif extra.any():
             terms.clear()
             moves.clear()
             reach = max(reach / 4, 1.0)
-            term = current.next_term
-            trial = solve_at(term)
-            yield trial
-        elif extra.any():
-            reach = min(reach * 3, 1e6)
-        while backtrack and not trial.objective <= current.objective + noise:
-            term = (term + getattr(current, "term", term)) / 2
-            trial = solve_at(term)
-            yield trial
+            yield (trial := solve_at(current.next_term))
+        term = current.next_term
+        while backtrack and not improves(trial, current):
+            term = (term + current.term) / 2
+            yield (trial := solve_at(term))
         current = trial
 
 

@@ -6,7 +6,7 @@ the presolved model: the edges that presolve fixes carry no messages and have a 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import entr, expit, log_expit, logit, xlogy
@@ -14,52 +14,24 @@ from scipy.special import entr, expit, log_expit, logit, xlogy
 from betheopt.arrays import Floats, as_floats, refuse
 from betheopt.errors import ModelError
 from betheopt.stable.certificate import Point
-from betheopt.stable.fields import fit
+from betheopt.stable.energy.evaluation import Evaluation, evaluate
 from betheopt.stable.model import StableModel
 from betheopt.stable.side import Side
 
 Beliefs = Sequence[Mapping[tuple[Any, ...], float]]
 
-_LOGIT_LIMIT = 36.0  # 1 - σ(36) is a float's round-off
 _TINY = np.finfo(float).tiny
 
 
-class Evaluation(NamedTuple):
-    """A value, and its gradient: one for each argument after the model, if there are several."""
-
-    value: float
-    gradient: Any
-
-
-def edge_free_energy(model: StableModel, beta: Any, tol: float = 1e-6) -> Evaluation:
+def edge_free_energy(model: StableModel, beta: Any) -> Evaluation:
     """F_{B,E}(β) = -<w, β> + Σ_nodes φ(β) + H(β) (Definition 12), which is convex on L_E.
 
     φ is the conjugate of a node's log p, and H is the sum of the edges' binary entropies. The
     gradient counts only along L_E, and on its boundary is that of a point just inside. Further
-    than `tol` from L_E, the value is inf and the gradient is None.
+    than 1e-6 from L_E, the value is inf and the gradient is None.
     """
-    outside, everywhere = Evaluation(np.inf, None), _vector(model, beta, "beta")
-    if model.witness:
-        return outside
-    reduction, core = model.reduction, model.core
-    marginals = np.clip(reduction.restrict(everywhere), 0, 1)
-    if np.abs(reduction.extend(marginals) - everywhere).max(initial=0) > tol:
-        return outside
-    logits = np.clip(logit(marginals), -_LOGIT_LIMIT, _LOGIT_LIMIT)
-    value = -core.log_constant - core.log_weights @ marginals
-    value += (entr(marginals) + entr(1 - marginals)).sum()
-    gradient = -core.log_weights - logits
-    for side in (core.left, core.right) if len(marginals) else ():
-        sums = side.reduce(np.add, marginals) - side.ranks
-        if (np.where(side.optional, sums, np.abs(sums)) > tol * np.maximum(side.ranks, 1)).any():
-            return outside
-        reading = fit(side, logits)
-        fitted = expit(reading.logits)
-        if np.abs(fitted - marginals).max() > tol:
-            return outside
-        value += reading.fields @ fitted - reading.log_p.sum()
-        gradient += reading.fields
-    return Evaluation(float(value), _wrap(model, gradient))
+    value, gradient = evaluate(model, _vector(model, beta, "beta"))
+    return Evaluation(value, None if gradient is None else model.layout.wrap(gradient))
 
 
 def dual_objective(model: StableModel, beta: Any, L: Any, R: Any) -> Evaluation:

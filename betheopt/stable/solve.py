@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from betheopt.arrays import Floats
-from betheopt.conic.descent import descend
+from betheopt.conic.descent import descend, improves
 from betheopt.conic.solvers import solver_name
 from betheopt.errors import ConvergenceError
 from betheopt.progress import progress
@@ -131,9 +131,7 @@ def _iterates(scheme: Scheme, warm: Point | None, settings: Settings) -> Iterato
     def solve_at(term: Floats) -> Iterate:
         nonlocal current
         iterate = scheme.solve_at(term, current.point if current else first, ready and not current)
-        if not current or iterate.objective <= current.objective + 1e-9 * max(
-            1, abs(current.objective)
-        ):
+        if not current or improves(iterate, current):
             current = iterate
         return iterate
 

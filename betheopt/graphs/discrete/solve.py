@@ -47,6 +47,7 @@ class Iterate(NamedTuple):
     gap: float | None
     move: float
     objective: float
+    term: Floats
     next_term: Floats
     importance: Floats
 
@@ -176,7 +177,9 @@ class _Ascent:
         linearised = np.zeros(len(logs), dtype=bool)
         linearised[core.alive] = self.program.excess > 0
         move = float(_distance(logs, tangent_at)[linearised].max(initial=0))
-        return Iterate(point, gap, move, -value, core.finite(logs), np.exp(logs / 2) * linearised)
+        return Iterate(
+            point, gap, move, -value, term, core.finite(logs), np.exp(logs / 2) * linearised
+        )
 
 
 def _distance(logs: Floats, other_logs: Floats) -> Floats:

@@ -12,8 +12,8 @@ from betheopt.conic.solvers import Run, solve_program
 from betheopt.errors import ConvergenceError
 from betheopt.settings import Settings
 from betheopt.stable.atom.cone_form import ConeForm
-from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.atom.surrogate import Surrogate
+from betheopt.stable.energy.entropy import Entropy
 
 _USUAL_ACCURACY = 1e-8
 _ROUGH_ACCURACY = 1e-4

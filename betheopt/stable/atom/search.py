@@ -37,6 +37,7 @@ class Iterate(NamedTuple):
     x: Floats
     objective: float
     charge: float
+    term: Floats
     next_term: Floats
     importance: Floats
     new_cuts: bool = False
@@ -124,12 +125,12 @@ class Search:
         for surrogate in self.surrogates:
             x[surrogate.columns] = surrogate.marginals(x)
         if sum(surrogate.separate(x) for surrogate in self.surrogates):
-            return Iterate(run, x, np.inf, charge, term, term, new_cuts=True)
+            return Iterate(run, x, np.inf, charge, term, term, term, new_cuts=True)
         self._raise_lower(self.form.x.value, self.form.multipliers())
         self._touch(x, self.allowed_gap / 1000)
         objective = self._objective(self.rest, x)
         objective += sum(surrogate.value(x[surrogate.free]) for surrogate in self.surrogates)
-        iterate = Iterate(run, x, objective, charge, term, term)
+        iterate = Iterate(run, x, objective, charge, term, term, term)
         if objective + charge < (self.best.objective + self.best.charge if self.best else np.inf):
             self.best = iterate
         # Where the constraints force a face, round-off can leave their multipliers too small to

@@ -11,11 +11,11 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
 from betheopt.settings import Settings
-from betheopt.stable.atom.energy import energy, side_models
-from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.atom.expression import Term
-from betheopt.stable.atom.side_model import SideModel
 from betheopt.stable.certificate import Point
+from betheopt.stable.energy.entropy import Entropy
+from betheopt.stable.energy.evaluation import energy, side_models
+from betheopt.stable.energy.side_model import SideModel
 from betheopt.stable.polytope.separation import violated_inequalities
 from betheopt.stable.spa import propagate
 

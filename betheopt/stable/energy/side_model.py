@@ -16,9 +16,9 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
 from betheopt.conic.descent import descend
-from betheopt.stable.atom.curvature import excess_curvature
-from betheopt.stable.atom.entropy import Entropy
 from betheopt.stable.certificate import Reading
+from betheopt.stable.energy.curvature import excess_curvature
+from betheopt.stable.energy.entropy import Entropy
 from betheopt.stable.fields import fit
 from betheopt.stable.side import Side
 
@@ -31,6 +31,7 @@ _LONGEST_MOVE = 6.0
 class _Step(NamedTuple):
     error: float
     objective: float
+    term: Floats
     next_term: Floats
     importance: Floats
 
@@ -131,7 +132,7 @@ class SideModel:
             move *= (2 / 3) * min(1.0, _LONGEST_MOVE / max(np.abs(move).max(), 1e-300))
             error = abs(move @ (wanted - expit(reading.logits)))
             objective = reading.log_p.sum() - fields @ wanted
-            return _Step(error, objective, fields + move, np.sqrt(wanted * (1 - wanted)))
+            return _Step(error, objective, fields, fields + move, np.sqrt(wanted * (1 - wanted)))
 
         if any(trial.error < goal for trial in islice(descend(step, guess), _STEP_LIMIT)):
             return self.reading

@@ -1,15 +1,15 @@
-"""F at a solver's point, which often lies on the boundary of L_E, or outside it by round-off."""
+"""F at a point that may lie on the boundary of L_E, or outside it by round-off."""
 
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import entr, expit
 
 from betheopt.arrays import Floats
 from betheopt.errors import ConvergenceError
-from betheopt.stable.atom.side_model import SideModel
 from betheopt.stable.certificate import Core
-from betheopt.stable.functions import Evaluation
+from betheopt.stable.energy.side_model import SideModel
 from betheopt.stable.model import StableModel
 from betheopt.stable.polytope.separation import contains
 
@@ -17,6 +17,13 @@ _TOLERANCE = 1e-6
 _MISFIT = 1e-4
 _APPROACH = 1e-2, 1e-5, 1e-8
 _INSET = 1e-13
+
+
+class Evaluation(NamedTuple):
+    """A value, and its gradient: one for each argument after the model, if there are several."""
+
+    value: float
+    gradient: Any
 
 
 def evaluate(model: StableModel, beta: Floats) -> Evaluation:
