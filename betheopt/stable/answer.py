@@ -93,18 +93,6 @@ def settled(model: StableModel) -> StableResult | None:
     return answer(model, point, point.bracket._replace(lower=value, upper=value))
 
 
-def reduction_of(model: StableModel) -> Reduction:
-    """The presolved structure of a model that must be feasible."""
-    if not isinstance(model.presolved, Reduction):
-        raise ModelError(str(model.witness), model.witness)
-    return model.presolved
-
-
-def core_of(model: StableModel) -> Core:
-    """The free edges of a feasible model."""
-    return Core.of(reduction_of(model), model.log_weights)
-
-
 def answer(
     model: StableModel,
     point: Point,
@@ -114,7 +102,7 @@ def answer(
     **fields: Any,
 ) -> StableResult:
     """The result at a point. Without stability, a closed bracket shows only stationarity."""
-    reduction, convex = reduction_of(model), model.stability != "unchecked"
+    reduction, convex = model.reduction, model.stability != "unchecked"
     marginals = reduction.extend(bracket.marginals)
     to_left = point.core.log_weights * -0.5
     to_right = to_left + point.right.fields
@@ -146,7 +134,7 @@ def first_fields(model: StableModel, core: Core, warm_start: Any) -> Floats:
             f"but has shape {pair.shape}"
         )
     refuse(np.isnan(pair), "warm_start", "is NaN")
-    to_left = reduction_of(model).restrict(pair[0])
+    to_left = model.reduction.restrict(pair[0])
     return np.where(np.abs(to_left) < 1e100, to_left, core.log_weights / 2) + core.log_weights / 2
 
 

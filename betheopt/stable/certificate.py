@@ -71,7 +71,6 @@ class Bracket(NamedTuple):
     pseudo_dual: float
     disagreement: float
     marginals: Floats
-    slopes: Floats
 
     @property
     def gap(self) -> float:
@@ -105,22 +104,31 @@ class Point:
     @cached_property
     def bracket(self) -> Bracket:
         """The bounds, with β' ranging over the unit box."""
-        marginals, slopes = np.empty((2, len(self.left.fields)))
+        return self._bracket(slopes=np.empty(0))
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """g, the slope in β of minus the dual objective."""
+        slopes = np.empty(len(self.left.fields))
+        self._bracket(slopes)
+        return slopes
+
+    def _bracket(self, slopes: Floats) -> Bracket:
+        marginals = np.empty(len(self.left.fields))
         log_p, size_of_p, edge_terms, edge_entropy, excess, charge, disagreement = _assess(
             self.core.log_weights, *self.left, *self.right, marginals, slopes
         )
         log_p += self.core.log_constant
         noise = _ROUND_OFF * (
-            size_of_p + abs(self.core.log_constant) + edge_terms + len(slopes) / 4
+            size_of_p + abs(self.core.log_constant) + edge_terms + len(marginals) / 4
         )
         lower = log_p - edge_entropy - charge - noise
         upper = log_p - edge_terms + excess + noise
-        return Bracket(lower, upper, edge_terms - log_p, disagreement, marginals, slopes)
+        return Bracket(lower, upper, edge_terms - log_p, disagreement, marginals)
 
     def tightened(self) -> Bracket:
         """The bounds, with β' ranging over one side's polytope, where greedy finds the maximum."""
-        bracket = self.bracket
-        slopes = bracket.slopes
+        bracket, slopes = self.bracket, self.slopes
         saving = max(
             np.abs(slopes[side.greedy(slopes) != (slopes > 0)]).sum()
             for side in (self.core.left, self.core.right)
@@ -140,7 +148,7 @@ def _assess(
     marginals: Floats,
     slopes: Floats,
 ) -> tuple[float, float, float, float, float, float, float]:
-    """Fill in a and g, and add up the bounds' terms. Ratios of beliefs come from logits."""
+    """Fill in a, and g if there is room, and add up the terms of the bounds."""
     total, magnitude = 0.0, 0.0
     for values in (log_p, log_q):
         for node in range(len(values)):
@@ -162,7 +170,9 @@ def _assess(
         right_ratio = 1.0 / max(exp(min(logit, 0.0) - tail + right_lead) + zero, 1e-250)
         slope = left_ratio - right_ratio
         residual = abs(a - b) if a < 0.5 else abs(not_a - not_b)
-        marginals[e], slopes[e] = a, slope
+        marginals[e] = a
+        if len(slopes):
+            slopes[e] = slope
         edge_terms += softplus
         edge_entropy += left_softplus - a * left_lead
         excess += slope * zero if slope > 0 else -slope * one

@@ -104,6 +104,11 @@ def _slot(*structure: bytes) -> list[Reduction | Obstruction]:
     return []
 
 
+def forget() -> None:
+    """Drop the structures that are remembered, and their programs."""
+    _slot.cache_clear()
+
+
 def _reduce(matroids: Matroids) -> Reduction | Obstruction:
     sides = matroids.left, matroids.right
     if not all(batch.is_matroid for side in sides for batch in side.batches):

@@ -63,6 +63,16 @@ class Side:
         return self.log_empty > -np.inf
 
     @cached_property
+    def flat(self) -> tuple[Ints, Ints, Ints, Floats] | None:
+        """The arrays that kernels read, if all the nodes are cardinality nodes."""
+        return (self.edges, self.starts, self.ranks, self.log_empty) if self.cardinalities else None
+
+    @cached_property
+    def work(self) -> int:
+        """The cost of one round of cardinality nodes' messages, edges x rank."""
+        return int(self.cardinalities.work[-1]) if self.cardinalities else 0
+
+    @cached_property
     def is_rank_one(self) -> bool:
         """Whether every node chooses one edge, or at most one, as the rows of a permanent do."""
         return self.cardinalities is not None and bool((self.ranks == 1).all())

@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from betheopt.arrays import Floats, Ints
+from betheopt.arrays import Floats
 from betheopt.kernels import finite_kernel, kernel
 from betheopt.simd import from_ordinal, ordinal
 from betheopt.stable.certificate import Core, Point, Reading
-from betheopt.stable.head_start import head_start
+from betheopt.stable.head_start import Batch, head_start
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.symmetric import send
-
-_Batch = tuple[Ints, Ints, Ints, Floats]
 
 
 def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tuple[Point, int]:
@@ -19,18 +17,21 @@ def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tup
     Returns the last point and the number of sweeps, and leaves the next fields in `u`.
     """
     state = np.empty((4, len(u)))  # One block, since fresh pages cost as much as a sweep.
-    early = head_start(core, u, limit - 1, goal, state) if damping == 0 and limit > 1 else 0
-    left, right = core.left.cardinalities, core.right.cardinalities
-    if left and right and max(left.work[-1], right.work[-1]) < THREADED_WORK:
-        batches = [(b.edges, b.starts, b.ranks, b.log_empty) for b in (left, right)]
-        count, log_p, log_q = _sweep_cardinalities(
-            *batches, core.log_weights, u, limit - early, damping, goal, state
-        )
-        readings = Reading(state[0], state[1], log_p), Reading(state[2], state[3], log_q)
-        return Point(core, *readings), early + count
+    left, right, w, early = core.left.flat, core.right.flat, core.log_weights, 0
+    if left and right:
+        if damping == 0 and limit > 1:
+            as_matrix = core.left.is_rank_one and core.right.is_rank_one and core.left.is_in_order
+            columns = core.right.owner[: 0 if core.is_dense else None]
+            early = head_start(left, right, columns, as_matrix, w, u, limit - 1, goal, state)
+        if max(core.left.work, core.right.work) < THREADED_WORK:
+            count, log_p, log_q = _sweep_cardinalities(
+                left, right, w, u, limit - early, damping, goal, state
+            )
+            readings = Reading(state[0], state[1], log_p), Reading(state[2], state[3], log_q)
+            return Point(core, *readings), early + count
     for count in range(early + 1, limit + 1):  # noqa: B007
         point = Point.across(core, u.copy())
-        if _relax(u, core.log_weights, point.right.messages, damping) < goal:
+        if _relax(u, w, point.right.messages, damping) < goal:
             break
     return point, count
 
@@ -47,8 +48,8 @@ def _relax(u: Floats, w: Floats, from_right: Floats, damping: float) -> float:
 
 @kernel
 def _sweep_cardinalities(
-    left: _Batch,
-    right: _Batch,
+    left: Batch,
+    right: Batch,
     w: Floats,
     u: Floats,
     limit: int,

@@ -57,13 +57,13 @@ def ipopt_ising(edges, coupling, field):
     return _ipopt(energy - pairs + singles, [])
 
 
-def _pgmax(shape, factors_of, evidence, sweeps):
+def _pgmax(factors_of, evidence, sweeps):
     """Build and compile; return a function that runs the sweeps and gives the marginals."""
     import jax
     from pgmax import fgraph, infer, vgroup
 
     jax.config.update("jax_enable_x64", True)
-    variables = vgroup.NDVarArray(num_states=2, shape=shape)
+    variables = vgroup.NDVarArray(num_states=2, shape=evidence.shape)
     graph = fgraph.FactorGraph(variable_groups=variables)
     graph.add_factors(factors_of(variables))
     bp = infer.build_inferer(graph.bp_state, backend="bp")
@@ -79,18 +79,23 @@ def _pgmax(shape, factors_of, evidence, sweeps):
 
 
 def pgmax_table(weights, rank, sweeps):
+    """Tables list each line's configurations. For permanents, pool factors are much faster."""
     from pgmax import fgroup
 
     n = len(weights)
-    configurations = np.eye(n, dtype=int)[list(combinations(range(n), rank))].sum(axis=1)
 
     def factors_of(x):
-        lines = [[x[i, j] for j in range(n)] for i in range(n)]
-        return fgroup.EnumFactorGroup(
-            [*lines, *map(list, zip(*lines, strict=True))], configurations
-        )
+        lines = [[x[n * i + j] for j in range(n)] for i in range(n)]
+        lines += [list(column) for column in zip(*lines, strict=True)]
+        if rank == 1:
+            return fgroup.PoolFactorGroup([[*line, x[n * n + k]] for k, line in enumerate(lines)])
+        subsets = list(combinations(range(n), rank))
+        return fgroup.EnumFactorGroup(lines, np.eye(n, dtype=int)[subsets].sum(axis=1))
 
-    return _pgmax(weights.shape, factors_of, np.log(weights), sweeps)
+    # A pool takes exactly one of its choices if its last variable, held on here, is on.
+    evidence = np.append(np.log(weights), np.full(2 * n * (rank == 1), 1e3))
+    run = _pgmax(factors_of, evidence, sweeps)
+    return lambda: run()[: n * n].reshape(n, n)
 
 
 def pgmax_ising(edges, coupling, field, sweeps):
@@ -100,7 +105,7 @@ def pgmax_ising(edges, coupling, field, sweeps):
         tables = coupling[:, None, None] * np.array([[1.0, -1], [-1, 1]])
         return fgroup.PairwiseFactorGroup([[x[i], x[j]] for i, j in edges.tolist()], tables)
 
-    return _pgmax(field.shape, factors_of, 2 * field, sweeps)
+    return _pgmax(factors_of, 2 * field, sweeps)
 
 
 def numpy_spa(weights, rank):

@@ -13,6 +13,7 @@ import peers
 import scipy.sparse as sp
 
 import betheopt as bo
+from betheopt.stable import presolve
 
 ACCURACY = 1e-8  # PGMax has no stopping rule, so it gets the fewest sweeps that reach this.
 
@@ -44,6 +45,7 @@ def best(function, *args):
 def warmed(function, warm_up, *args):
     """One run, after a run on another input has loaded everything. No cache knows this input."""
     function(*warm_up)
+    presolve.forget()
     return once(function, *args)
 
 

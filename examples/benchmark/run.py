@@ -19,7 +19,8 @@ from races import races
 from scaling import STABLE, measurements
 
 PACKAGES = (
-    ["cvxpy", "scs", "clarabel", "numba", "numpy", "scipy", "dccp", "cyipopt", "pgmax", "jax", "thewalrus", "qc-permanent"]
+    *("cvxpy", "scs", "clarabel", "numba", "numpy", "scipy"),
+    *("dccp", "cyipopt", "pgmax", "jax", "thewalrus", "qc-permanent"),
 )
 
 
@@ -100,8 +101,8 @@ if __name__ == "__main__":
         "--output", type=Path, help="a folder; docs/figures by default, unless quick"
     )
     arguments = parser.parse_args()
+    scaling = scaling_table(arguments.quick)  # first: a process inherits its parent's peak memory
     lines, bars = race_table(arguments.quick)
-    scaling = scaling_table(arguments.quick)
     if arguments.quick and not arguments.output:
         sys.exit()
     folder = arguments.output or Path(__file__).parents[2] / "docs" / "figures"

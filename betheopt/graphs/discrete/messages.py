@@ -189,7 +189,9 @@ def sweep_odds(
         while active[part] and done < sweeps:
             moved = False
             for step in range(stop - start):
-                edge = np.uint64(start + step if done % 2 else stop - 1 - step)
+                # Each update waits for its neighbour's, so two halves of the schedule take turns.
+                turn = (step >> 1) + (step & 1) * ((stop - start + 1) >> 1)
+                edge = np.uint64(start + turn if done % 2 else stop - 1 - turn)
                 i, j = np.uint64(ends[edge, 0]), np.uint64(ends[edge, 1])
                 old_i, old_j = odds[edge, 0], odds[edge, 1]
                 from_i, from_j = beliefs[i] * (1 / old_i), beliefs[j] * (1 / old_j)

@@ -9,7 +9,7 @@ from betheopt.arrays import Floats, Ints
 from betheopt.errors import ConvergenceError, ModelError
 from betheopt.result import Result
 from betheopt.settings import Settings
-from betheopt.stable.answer import StableResult, core_of, reduction_of
+from betheopt.stable.answer import StableResult
 from betheopt.stable.bounds.descent import descend
 from betheopt.stable.certificate import Core, Point, Reading
 from betheopt.stable.model import StableModel
@@ -26,7 +26,7 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, model: StableModel) -> "Parts":
-        reduction = reduction_of(model)
+        reduction = model.reduction
         edges = reduction.parts
         left, right = (edges[s.edges[s.starts[:-1]]] for s in (reduction.left, reduction.right))
         return cls(int(edges.max()) + 1, edges, (left, right))
@@ -57,10 +57,10 @@ class Anchor(NamedTuple):
 
     @classmethod
     def of(cls, model: StableModel, earlier: Result | None) -> "Anchor":
-        core, parts = core_of(model), Parts.of(model)
+        core, parts = model.core, Parts.of(model)
         if model.stability == "unchecked":
             return cls(model, parts, _most_diffuse(core, parts), None)
-        result, restrict = _bethe_result(model, earlier), reduction_of(model).restrict
+        result, restrict = _bethe_result(model, earlier), model.reduction.restrict
         fields = (restrict(messages) + core.log_weights / 2 for messages in result.messages)
         return cls(model, parts, Point.at(core, *fields), result)
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats
 from betheopt.result import Bounds, Result
-from betheopt.stable.answer import reduction_of, settled
+from betheopt.stable.answer import settled
 from betheopt.stable.bounds.anchor import Anchor, Parts
 from betheopt.stable.bounds.entropy import ROUND_OFF, entropy_bounds
 from betheopt.stable.bounds.permanents import anari_rezaei, bregman, permanent_parts
@@ -65,7 +65,7 @@ def upper_bounds(anchor: Anchor) -> tuple[Floats, str]:
 
 def bethe_ceilings(point: Point, parts: Parts) -> Floats:
     """The certificate's upper bound on the log Z_B of each part, which holds at any point."""
-    logits, slopes = point.edge_logits, point.bracket.slopes
+    logits, slopes = point.edge_logits, point.slopes
     softplus = np.logaddexp(0, logits)
     excess = np.abs(slopes) * expit(np.where(slopes > 0, -logits, logits))
     sizes = np.abs(point.left.fields) + np.abs(point.right.fields) + 1
@@ -83,7 +83,7 @@ def _lower_bounds(anchor: Anchor) -> Iterator[tuple[float, str]]:
         if result.status == "optimal":
             return
     yield -np.inf, "no valid configuration is known, and Z_B is no bound without stability"
-    core, reduction = point.core, reduction_of(model)
+    core, reduction = point.core, model.reduction
     sides = core.left, core.right
     guesses = (side.greedy(point.left.logits) for side in sides)
     for chosen in chain([reduction.restrict(reduction.base)], guesses):

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
-from betheopt.stable.answer import reduction_of
 from betheopt.stable.bounds.anchor import Parts, nodes_of, typical_messages
 from betheopt.stable.bounds.descent import descend
 from betheopt.stable.bounds.peaks import Peaks, small_diagram
@@ -34,7 +33,7 @@ def entropy_bounds(
     A descent comes first. On a small model the cone program goes on from there to the minimum,
     which may lie at a kink.
     """
-    free, peaks = reduction_of(model).free, []
+    free, peaks = model.reduction.free, []
     for side, whole in ((point.core.left, model.left), (point.core.right, model.right)):
         # Presolve's minors of a spanning-tree node do not say that they are trees too.
         peaks.append(Peaks(side, flat=nodes_of(whole, SpanningTree)[whole.owner[free]]))

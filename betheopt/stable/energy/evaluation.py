@@ -16,6 +16,7 @@ from betheopt.stable.polytope.separation import contains
 _TOLERANCE = 1e-6
 _MISFIT = 1e-4
 _APPROACH = 1e-2, 1e-5, 1e-8
+_LEARNED_DEGREE = 200  # The curvature of a larger node costs more than it saves.
 _INSET = 1e-13
 
 
@@ -34,7 +35,11 @@ def evaluate(model: StableModel, beta: Floats) -> Evaluation:
     sides, gradient = side_models(core), -core.log_weights
     for side in sides:
         # On the way in, the model learns which facets are near, and so keeps the fit quick.
-        for inset in _APPROACH if side.is_curved else ():
+        for inset in (
+            _APPROACH
+            if side.is_curved and np.diff(side.side.starts).max() <= _LEARNED_DEGREE
+            else ()
+        ):
             side.touch(beta, inset)
             side.refine()
         side.touch(beta, _INSET)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_triangular
 
 from betheopt.arrays import Floats, Ints, Mask, as_array, as_floats, refuse
 from betheopt.errors import ModelError, TooLargeError
@@ -76,7 +75,7 @@ class Determinantal(Node):
         products = rows @ rows.T
         lengths = np.exp(row_logs)
         factor = np.linalg.cholesky(np.eye(len(pivots)) + lengths[:, None] * products * lengths)
-        whiten = solve_triangular(factor, np.eye(len(pivots)), lower=True, check_finite=False)
+        whiten = np.linalg.inv(factor)  # SciPy has its own BLAS threads, which would fight these.
         chances = _squares(whiten @ columns)
         chances[pivots] = products.diagonal() - _squares(whiten @ (lengths[:, None] * products))
         column_logs[pivots] = row_logs

@@ -15,7 +15,6 @@ from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.progress import progress
 from betheopt.report import Summary
 from betheopt.result import Result
-from betheopt.stable.answer import core_of, reduction_of
 from betheopt.stable.layout import Keyed, Sparse
 from betheopt.stable.model import StableModel
 from betheopt.stable.sampling.sampler import Islands, Sampler, generator
@@ -135,7 +134,7 @@ def sample(
     if not (isinstance(size, Integral) and not isinstance(size, bool) and size > 0):
         raise ModelError(f"size must be a positive integer, not {size!r}")
     size, rng = int(size), generator(rng, max_particles)
-    reduction = reduction_of(model)
+    reduction = model.reduction
     if size > SIZE_LIMIT or size * model.layout.size > BITS_LIMIT:
         raise TooLargeError(
             f"size is limited to {SIZE_LIMIT:,}, and size x edges to {BITS_LIMIT:,}; "
@@ -143,7 +142,7 @@ def sample(
         )
     if not len(reduction.free):
         bits = np.tile(np.packbits(reduction.base), (size, 1))
-        log_weights = np.full(size, core_of(model).log_constant)
+        log_weights = np.full(size, model.core.log_constant)
         return Samples(model=model, log_weights=log_weights, bits=bits)
     sampler = Sampler(model, rng, max_particles, bethe)
     particles, edges = _island_size(sampler, size), reduction.free[sampler.plan.order]
