@@ -114,7 +114,7 @@ def test_a_converged_start_leaves_the_solver_nothing_to_do():
 
 
 def test_solve_converges_where_messages_do_not():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     edges = grid_edges(6)
     model = bo.models.ising(edges, rng.uniform(-6, 6, len(edges)), rng.uniform(-1, 1, 36))
     with pytest.raises(bo.ConvergenceError) as failure:
