@@ -1,6 +1,7 @@
 """Array types, and the checks that every kind of model makes on its input."""
 
 import math
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -94,3 +95,25 @@ def offsets(sizes: ArrayLike) -> Ints:
 def owners(starts: Ints) -> Ints:
     """For each entry of some consecutive segments, the number of its segment."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
+def frozen(array: Floats) -> Floats:
+    """`array`, made read-only."""
+    array.flags.writeable = False
+    return array
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number of at least `least`, checked."""
+    if isinstance(value, bool) or not (isinstance(value, Integral) and int(value) >= least):
+        kind = "a positive integer" if least == 1 else f"an integer of at least {least}"
+        raise ModelError(f"{name} must be {kind}, not {value!r}")
+    return int(value)
+
+
+def as_generator(rng: Any) -> np.random.Generator:
+    """A random generator from a seed, from None, or from itself."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"rng must be a seed or a NumPy generator, not {rng!r}") from error

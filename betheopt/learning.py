@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betheopt.arrays import Floats, as_floats, refuse
+from betheopt.arrays import Floats, as_floats
 from betheopt.errors import ModelError
 from betheopt.stable.model import StableModel
 from betheopt.verbs import solve
@@ -30,28 +30,14 @@ class LogLikelihood:
         self.counts, self.size = np.zeros(model.layout.size), 0
         self._log_values, self._messages, self._forbidden = 0.0, True, model.forbidden
         for number, observed in enumerate(observations):
-            self._observe(observed, f"observations[{number}]")
+            chosen = model.chosen(observed, f"observations[{number}]")
+            self._log_values += sum(
+                side.log_values(chosen).sum() for side in (model.left, model.right)
+            )
+            self.counts += chosen
+            self.size += 1
         if not self.size:
             raise ModelError("there are no observations")
-
-    def _observe(self, observed: Any, name: str) -> None:
-        model = self.model
-        values = as_floats(model.layout.unwrap(observed, name), name)
-        refuse((values != 0) & (values != 1), name, "must be 0 or 1", values)
-        chosen = values.ravel() == 1
-        if (pinned := np.where(chosen, self._forbidden, model.forced)).any():
-            edge = model.layout.keys(np.flatnonzero(pinned))[0]
-            raise ModelError(f"{name} gives the edge {edge!r} a value that the model rules out")
-        for number, side in enumerate((model.left, model.right)):
-            log_values = side.log_values(chosen)
-            if (broken := log_values == -np.inf).any():
-                node = model.layout.node_names(number, side.numbers[broken])[0]
-                raise ModelError(
-                    f"{name} is not valid at {model.layout.node_kinds[number]} {node!r}"
-                )
-            self._log_values += log_values.sum()
-        self.counts += chosen
-        self.size += 1
 
     def __call__(self, log_weights: Any) -> tuple[float, Floats]:
         given = as_floats(

@@ -13,8 +13,8 @@ from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
 from betheopt.errors import ModelError, TooLargeError
+from betheopt.frames import is_pandas
 from betheopt.result import Bounds, Result
-from betheopt.stable.layout import is_pandas
 
 _MOST_LABELS = 60
 _MOST_VERTICES = 2_000
@@ -32,8 +32,8 @@ def marginals(result: Any, graph: Any = None, pos: Any = None, ax: Axes | None =
         ax: The axes to draw on.
     """
     values = result.marginals
-    if values is None:
-        raise ModelError("this result has no marginals to plot")
+    if values is None or (hasattr(result, "means") and not hasattr(result, "densities")):
+        raise ModelError("this result has no probabilities to plot")
     ax = _axes(ax)
     if graph is not None:
         _on_graph(ax, values, graph, pos)

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 Row = TypeVar("Row")
 
 
-def format_exp(log_value: float, digits: int = 3) -> str:
-    """exp(log_value) to `digits` significant figures, such as 6.71e16, at any magnitude."""
+def format_exp(log_value: float) -> str:
+    """exp(log_value) to three significant figures, such as 6.71e16, at any magnitude."""
     if not math.isfinite(log_value):
         return "0" if log_value < 0 else "infinite"
     if abs(log_value) > 1e12:  # The leading digits are lost in the logarithm's round-off.
         return f"10^{log_value / math.log(10):.6g}"
     exponent, fraction = divmod(log_value / math.log(10), 1)
-    mantissa, carry = f"{10**fraction:.{digits - 1}e}".split("e")
+    mantissa, carry = f"{10**fraction:.2e}".split("e")
     power = int(exponent) + int(carry)
     return f"{float(f'{mantissa}e{power}'):g}" if -4 <= power < 6 else f"{mantissa}e{power}"
 

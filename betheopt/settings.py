@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from betheopt.arrays import as_count
 from betheopt.errors import ModelError
 from betheopt.result import Step
 
@@ -27,9 +30,10 @@ class Settings:
             raise ModelError(f"method must be 'primal' or 'dual', not {self.method!r}")
         if not (isinstance(self.tol, Real) and 0 < self.tol < 1):
             raise ModelError(f"tol must lie between 0 and 1, not {self.tol!r}")
-        limit = self.max_iters
-        if limit is not None and not (isinstance(limit, Integral) and limit > 0):
-            raise ModelError(f"max_iters must be a positive integer, not {limit!r}")
+        if self.max_iters is not None:
+            as_count(self.max_iters, "max_iters")
+        if self.warm_start is None or isinstance(self.warm_start, np.bool_):
+            object.__setattr__(self, "warm_start", bool(self.warm_start))
         if self.solver_opts and self.solver is None:
             raise ModelError("solver_opts belong to one solver: name it with solver=")
 
@@ -42,3 +46,9 @@ class Settings:
         if self.verbose:
             gap = "" if step.gap is None else f"  gap {step.gap:.1e}"
             print(f"{step.solver:>9} {step.iterations:5d} iterations  value {step.value:.12g}{gap}")
+
+
+def check_damping(damping: Any) -> None:
+    """Refuse a share of the old message that is neither None nor in [0, 1)."""
+    if damping is not None and not (isinstance(damping, Real) and 0 <= float(damping) < 1):
+        raise ModelError(f"damping must be at least 0 and below 1, not {damping!r}")

@@ -30,5 +30,5 @@ def test_the_fit_reproduces_the_observed_frequencies():
 
 def test_an_invalid_observation_is_named():
     model = bo.models.permanent(np.ones((2, 2)))
-    with pytest.raises(bo.ModelError, match=r"observations\[1\] is not valid at column 0"):
+    with pytest.raises(bo.ModelError, match=r"observations\[1\] is not a config.* column 0"):
         bo.log_likelihood(model, [np.eye(2), [[1, 0], [1, 0]]])

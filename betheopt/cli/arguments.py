@@ -50,8 +50,9 @@ def parser() -> ArgumentParser:
     for command in (permanent, table, graph):
         command.add_argument("--exact", action="store_true", help="compute Z, even if it is slow")
         command.add_argument("--marginals", action="store_true", help="print the marginals too")
-        command.add_argument("--solver", help="a CVXPY solver, such as CLARABEL or SCS")
-        command.add_argument("--spa", action="store_true", help="use message passing alone")
+        route = command.add_mutually_exclusive_group()
+        route.add_argument("--solver", help="a CVXPY solver, such as CLARABEL or SCS")
+        route.add_argument("--spa", action="store_true", help="use message passing alone")
     for command in (permanent, table):
         command.add_argument("--estimate", action="store_true", help="estimate Z by sampling")
         command.add_argument(

@@ -9,7 +9,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from betheopt.arrays import Ints
+from betheopt.arrays import Ints, as_count, as_generator
 from betheopt.covers.lifting import checked_degree, cover, links, random_wiring, wirings
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.progress import progress
@@ -40,8 +40,7 @@ def degree_m_bethe(model: Any, degree: int, samples: int = 600, rng: Any = None)
     within reach of `bo.exact`.
     """
     degree, closing = checked_degree(degree), _closing_links(links(model))
-    if not (isinstance(samples, int | np.integer) and samples > 1):
-        raise ModelError(f"samples must be an integer of at least 2, not {samples!r}")
+    as_count(samples, "samples", least=2)
     if model.kind == "discrete":
         from betheopt.covers.method_of_types import type_model
 
@@ -51,7 +50,7 @@ def degree_m_bethe(model: Any, degree: int, samples: int = 600, rng: Any = None)
 
     # Relabelling the copies makes a spanning forest's permutations trivial, and keeps Z.
     listed = len(closing) * math.lgamma(degree + 1) <= math.log(samples) + 1e-9
-    generator = np.random.default_rng(rng)
+    generator = as_generator(rng)
     draws = (random_wiring(len(closing), degree, generator) for _ in range(samples))
     wiring = np.tile(np.arange(degree), (len(links(model)), 1))
     logs = []

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from betheopt.arrays import Ints, as_integers, refuse
+from betheopt.arrays import Ints, as_count, as_generator, as_integers, refuse
 from betheopt.errors import ModelError, TooLargeError
 
 
@@ -56,7 +56,7 @@ def cover(model: Any, permutations: Any) -> Any:
 
 def random_cover(model: Any, degree: int, rng: Any = None) -> Any:
     """A cover drawn uniformly."""
-    return cover(model, random_wiring(len(links(model)), degree, np.random.default_rng(rng)))
+    return cover(model, random_wiring(len(links(model)), degree, as_generator(rng)))
 
 
 def all_covers(model: Any, degree: int) -> Iterator[Any]:
@@ -79,9 +79,7 @@ def wirings(rows: int, degree: int) -> Iterator[Ints]:
 
 
 def checked_degree(degree: Any) -> int:
-    if not (isinstance(degree, int | np.integer) and degree > 0):
-        raise ModelError(f"the degree of a cover must be a positive integer, not {degree!r}")
-    return int(degree)
+    return as_count(degree, "the degree of a cover")
 
 
 def _graph_cover(model: Any, wiring: Ints) -> Any:

@@ -12,6 +12,7 @@ from betheopt.arrays import Floats
 from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.attraction import attractiveness
 from betheopt.graphs.discrete.result import GraphResult
+from betheopt.graphs.discrete.solve import check_settings
 from betheopt.graphs.gaussian_model import GaussianModel, factorise
 from betheopt.graphs.walks import objective, rising_variances, walk_summable
 from betheopt.progress import progress
@@ -49,6 +50,7 @@ class IndefiniteCover(Summary):
 
 def solve(model: GaussianModel, settings: Settings) -> GaussianResult:
     """log Z_B = b'A⁻¹b/2 + the maximum of `walks.objective`, whose only stationary point it is."""
+    check_settings(settings)
     began = time.perf_counter()
     ends, correlations = model.edges
     if not walk_summable(model, _AT_MOST_ONE):

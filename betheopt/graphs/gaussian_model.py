@@ -9,9 +9,8 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from betheopt.arrays import Floats, Ints, as_floats, refuse
+from betheopt.arrays import Floats, Ints, as_floats, frozen, refuse
 from betheopt.errors import ModelError
-from betheopt.graphs.scopes import frozen
 
 
 class Factorisation(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betheopt.arrays import Floats, Ints, as_integers
+from betheopt.arrays import Ints, as_integers
 from betheopt.errors import ModelError
 
 
@@ -35,9 +35,3 @@ def check_scopes(scopes: Ints, variables: int, number: int) -> Ints:
         if len(rows):
             raise ModelError(f"factor {number} repeats a variable in {scopes[rows[0]].tolist()}")
     return scopes
-
-
-def frozen(array: Floats) -> Floats:
-    """`array`, made read-only."""
-    array.flags.writeable = False
-    return array

@@ -28,29 +28,21 @@ def read_matrix(
     The options describe a table. One left as None is decided from the file if the file is
     unambiguous; if not, a `ModelError` says where the doubt lies and which option settles it.
 
-    Parameters
-    ----------
-    header
-        Whether the first row names the columns.
-    label_columns
-        How many columns on the left name the rows. Several give a `MultiIndex`.
-    footer_rows, footer_columns
-        How many rows at the bottom, and columns on the right, to leave out: totals or notes.
-    skip_rows
-        How many lines at the top of the file to leave out, blank ones included.
-    delimiter
-        The character between cells. A space stands for any run of spaces and tabs.
-    decimal
-        The decimal mark, "." or ",".
-    sheet
-        The name of the worksheet, if a workbook has several.
-    encoding
-        The encoding of a text table, if it is not UTF-8.
+    Args:
+        path: The file.
+        header: Whether the first row names the columns.
+        label_columns: How many columns on the left name the rows. Several give a `MultiIndex`.
+        footer_rows: How many rows at the bottom to leave out: totals or notes.
+        footer_columns: The same for columns on the right.
+        skip_rows: How many lines at the top of the file to leave out, blank ones included.
+        delimiter: The character between cells. A space stands for any run of spaces and tabs.
+        decimal: The decimal mark, "." or ",".
+        sheet: The name of the worksheet, if a workbook has several.
+        encoding: The encoding of a text table, if it is not UTF-8.
 
-    Returns
-    -------
-    A DataFrame for a table, with a `RangeIndex` on an axis that has no labels, and exact integers
-    if every entry is whole; an ndarray for .npy; a `scipy.sparse.coo_array` for Matrix Market.
+    Returns:
+        A DataFrame for a table, with a `RangeIndex` on an axis that has no labels, and exact
+        integers if every entry is whole; an ndarray for .npy; a `coo_array` for Matrix Market.
     """
     path = Path(path)
     name = path.name.lower()

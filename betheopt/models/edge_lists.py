@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Ints, as_floats
 from betheopt.errors import ModelError
+from betheopt.frames import aligned, canonical, is_pandas
 from betheopt.models.names import in_order, numbered
-from betheopt.stable.layout import aligned, canonical, is_pandas
 
 
 class EdgeList(NamedTuple):

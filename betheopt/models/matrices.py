@@ -7,7 +7,8 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Ints, as_array, as_floats, as_integers, log_of_weights, offsets, refuse
 from betheopt.errors import ModelError, TooLargeError
-from betheopt.stable.layout import Dense, Labelled, Sparse, aligned, canonical, cells_of, is_pandas
+from betheopt.frames import aligned, canonical, cells_of, is_pandas
+from betheopt.stable.layout import Dense, Labelled, Sparse
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.side import Side
@@ -33,8 +34,8 @@ def permanent(weights: Any = None, *, log_weights: Any = None) -> StableModel:
 
 def matching(
     weights: Any = None,
-    unmatched_rows: Any = 1.0,
-    unmatched_cols: Any = 1.0,
+    unmatched_rows: Any = None,
+    unmatched_cols: Any = None,
     *,
     log_weights: Any = None,
     log_unmatched_rows: Any = None,
@@ -43,7 +44,8 @@ def matching(
     """Partial matchings: each weighs its cells, times a factor for each line left unmatched.
 
     In data association, rows are tracks and `unmatched_rows` weighs a missed detection; columns
-    are detections and `unmatched_cols` weighs clutter. Each is a number, or one for each line.
+    are detections and `unmatched_cols` weighs clutter. Each is a number, 1 by default,
+    or one for each line.
     Results give the chances of both, as `unmatched_rows` and `unmatched_cols`.
     """
     cells = _Cells(weights, log_weights)
@@ -149,7 +151,7 @@ class _Cells:
 
     def at_most_one(self, axis: int, empty: Any, log_empty: Any, name: str) -> Cardinalities:
         count = self.shape[axis]
-        empty = self.align(axis, empty, name) if log_empty is None else None
+        empty = 1 if empty is None and log_empty is None else self.align(axis, empty, name)
         logs = log_of_weights(empty, self.align(axis, log_empty, name), name)
         if logs.shape not in ((), (count,)):
             raise ModelError(

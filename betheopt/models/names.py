@@ -7,7 +7,8 @@ import numpy as np
 
 from betheopt.arrays import Floats, Ints, as_integers, offsets
 from betheopt.errors import ModelError
-from betheopt.stable.layout import Keyed, is_pandas
+from betheopt.frames import is_pandas
+from betheopt.stable.layout import Keyed
 from betheopt.stable.nodes.cardinality import Cardinalities
 
 

@@ -8,8 +8,8 @@ from scipy.linalg import lapack
 
 from betheopt.arrays import Floats, as_floats, refuse
 from betheopt.errors import ModelError
+from betheopt.frames import aligned, is_pandas
 from betheopt.models.names import Named, counts_for, grouped, in_order, numbered
-from betheopt.stable.layout import aligned, is_pandas
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.determinantal import Determinantal, check_size
 from betheopt.stable.side import Side

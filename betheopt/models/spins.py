@@ -1,12 +1,15 @@
 """The Ising model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from betheopt.arrays import Floats, as_floats, as_integers, refuse
 from betheopt.errors import ModelError
+from betheopt.frames import is_pandas
 from betheopt.graphs.discrete.model import MAX_STATES, FactorGraph
+from betheopt.models.names import in_order
 
 _SPINS = np.array([-1.0, 1.0])
 
@@ -48,14 +51,12 @@ def ising(edges: Any, coupling: Any = 1.0, field: Any = 0.0) -> FactorGraph:
 
 def _gathered(values: Any, view: Any, name: str) -> Any:
     """A value for each node or edge of a graph, from an attribute's name or a dict."""
+    if isinstance(values, Mapping) or is_pandas(values, "Series"):
+        return in_order(list(view), values, name, symmetric=name == "coupling")
     try:
-        if isinstance(values, str):
-            return [view[key][values] for key in view]
-        if isinstance(values, dict):
-            return [values[key if key in values or name == "field" else key[::-1]] for key in view]
+        return [view[key][values] for key in view] if isinstance(values, str) else values
     except KeyError as error:
         raise ModelError(f"{name} is missing somewhere in the graph: no {error}") from None
-    return values
 
 
 def _checked(values: Any, count: int, name: str) -> Floats:

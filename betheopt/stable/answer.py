@@ -74,11 +74,11 @@ class StableResult(Result):
             yield "  A table was not checked: this is no bound on Z, and may be a local minimum."
 
 
-def settled(model: StableModel) -> StableResult | None:
+def settled(model: StableModel, kind: type[StableResult] = StableResult) -> StableResult | None:
     """The result, if presolve has left nothing to solve."""
     reduction = model.presolved
     if not isinstance(reduction, Reduction):
-        return StableResult(
+        return kind(
             model=model,
             log_z_bethe=-np.inf,
             marginals=None,
@@ -90,7 +90,7 @@ def settled(model: StableModel) -> StableResult | None:
         return None
     point = Point.across(model.core, np.zeros(0))
     value = point.core.log_constant
-    return answer(model, point, point.bracket._replace(lower=value, upper=value))
+    return answer(model, point, point.bracket._replace(lower=value, upper=value), kind=kind)
 
 
 def answer(
@@ -125,7 +125,7 @@ def answer(
 def first_fields(model: StableModel, core: Core, warm_start: Any) -> Floats:
     """The left fields to start from: those of earlier messages, or else the weights."""
     given = warm_start.messages if isinstance(warm_start, Result) else warm_start
-    if given is None or isinstance(given, bool | np.bool_):
+    if given is None or isinstance(given, bool):
         return core.log_weights.copy()
     pair = as_floats(given, "warm_start")
     if pair.shape != (2, model.layout.size):

@@ -110,7 +110,7 @@ class Dual:
 
     def __init__(self, reduction: Reduction, core: Core, settings: Settings) -> None:
         self.core, self.settings = core, settings
-        lease = Lease(reduction.programs.setdefault("dual", []), lambda: _Program(core))
+        lease = Lease(reduction.cache.setdefault("dual", []), lambda: _Program(core))
         self.lease: Lease | None = lease
         self.program: _Program = lease.program
 

@@ -14,6 +14,7 @@ from scipy.special import expit, log_expit
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.conic.start import Start
+from betheopt.sparse import selection
 
 
 class Margins(NamedTuple):
@@ -32,7 +33,7 @@ class Margins(NamedTuple):
         """The mean equation of each class of rows, and one mass for each class of columns."""
         shares = 1 / np.bincount(rows)[rows]
         average = sp.csr_array((shares, rows, np.arange(len(rows) + 1)))
-        spread = sp.csr_array((np.ones(len(columns)), columns, np.arange(len(columns) + 1)))
+        spread = selection(columns, columns.max() + 1)
         return type(self)(
             sp.csr_array(average.T @ self.matrix @ spread),
             self.totals @ average,

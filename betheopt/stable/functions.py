@@ -16,6 +16,7 @@ from betheopt.errors import ModelError
 from betheopt.stable.certificate import Point
 from betheopt.stable.energy.evaluation import Evaluation, evaluate
 from betheopt.stable.model import StableModel
+from betheopt.stable.polytope.separation import require_stable
 from betheopt.stable.side import Side
 
 Beliefs = Sequence[Mapping[tuple[Any, ...], float]]
@@ -103,6 +104,7 @@ def _log_value(model: StableModel, side: Side, node: int, key: tuple[Any, ...]) 
 
 
 def _vector(model: StableModel, values: Any, name: str, free_only: bool = False) -> Floats:
+    require_stable(model)
     vector = as_floats(model.layout.unwrap(values, name), name).ravel()
     vector = model.reduction.restrict(vector) if free_only else vector
     refuse(~np.isfinite(vector), name, "must be finite", vector)

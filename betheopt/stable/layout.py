@@ -1,6 +1,5 @@
 """How a vector over the edges looks to the user: flat, as a matrix, or keyed by their own edges."""
 
-import sys
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints, as_array, owners
 from betheopt.errors import ModelError
+from betheopt.frames import aligned, canonical, cells_of, is_pandas
 
 
 class Layout:
@@ -41,7 +41,11 @@ class Layout:
 
         `absent` is the value that a sparse form leaves out.
         """
-        array = as_array(values.toarray() if sp.issparse(values) else values, name)
+        if sp.issparse(values):
+            stored = canonical(values).tocoo()
+            values = np.full(stored.shape, absent, np.result_type(stored.data, absent or 0))
+            values[stored.coords] = stored.data
+        array = as_array(values, name)
         if array.shape not in (self.shape, (self.size,)):
             raise ModelError(f"{name} has shape {array.shape}, but the model needs {self.shape}")
         return array.reshape(self.shape)
@@ -80,12 +84,12 @@ class Keyed(Layout):
         return dict(zip(self.names, values.tolist(), strict=True))
 
     def unwrap(self, values: Any, name: str, absent: float = 0.0) -> Any:
-        if isinstance(values, Mapping):
+        if isinstance(values, Mapping) or is_pandas(values, "Series"):
             by_edge = {self.number(key): value for key, value in values.items()}
             if missing := set(range(self.size)) - by_edge.keys():
                 raise ModelError(f"{name} has no entry for the edge {self.names[min(missing)]!r}")
             values = [by_edge[edge] for edge in range(self.size)]
-        return super().unwrap(values, name)
+        return super().unwrap(values, name, absent)
 
 
 class Dense(Layout):
@@ -132,7 +136,7 @@ class Labelled(Dense):
     def unwrap(self, values: Any, name: str, absent: float = 0.0) -> Any:
         if is_pandas(values, "DataFrame"):
             values = cells_of(aligned(aligned(values, self.axes[0], name).T, self.axes[1], name).T)
-        return super().unwrap(values, name)
+        return super().unwrap(values, name, absent)
 
     def node_names(self, side: int, nodes: Ints) -> list[Any]:
         return self.axes[side][nodes].tolist()
@@ -175,7 +179,7 @@ class Sparse(Layout):
 
     def unwrap(self, values: Any, name: str, absent: float = 0.0) -> Any:
         if np.shape(values) != self.matrix_shape:
-            return super().unwrap(values, name)
+            return super().unwrap(values, name, absent)
         given = canonical(values) if sp.issparse(values) else None
         if given is None:
             dense = np.asarray(values)
@@ -193,35 +197,3 @@ class Sparse(Layout):
         unwrapped = np.full(self.size, absent, dtype=float if absent else entries.dtype)
         unwrapped[np.searchsorted(ours, theirs)] = entries
         return unwrapped
-
-
-def canonical(matrix: Any) -> sp.csr_array:
-    """A sorted CSR copy. As everywhere in SciPy, duplicate entries add up."""
-    if matrix.dtype.kind in "iu":  # Narrow integers would wrap around as they add.
-        matrix = matrix.astype(np.uint64 if matrix.dtype.kind == "u" else np.int64)
-    copy = sp.csr_array(matrix, copy=True)
-    copy.sum_duplicates()
-    return copy
-
-
-def is_pandas(value: Any, kind: str) -> bool:
-    """Whether `value` is a pandas "DataFrame" or "Series", without importing pandas."""
-    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
-
-
-def cells_of(frame: Any) -> Any:
-    """A DataFrame's values. Mixed columns are not cast to float, which would round integers."""
-    return frame.to_numpy(dtype=object if frame.dtypes.nunique() > 1 else None)
-
-
-def aligned(labelled: Any, labels: Any, name: str) -> Any:
-    """A Series or DataFrame with its rows in the order of `labels`."""
-    if labelled.index.equals(labels):
-        return labelled
-    unique = labelled.index.is_unique and labels.is_unique
-    if not unique or len(labelled.index.symmetric_difference(labels, sort=False)):
-        raise ModelError(
-            f"the labels of {name}, {labelled.index[:5].tolist()}..., "
-            f"do not match the model's, {labels[:5].tolist()}..."
-        )
-    return labelled.loc[labels]

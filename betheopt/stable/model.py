@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from betheopt.arrays import Floats, Mask, log_of_weights
+from betheopt.arrays import Floats, Mask, as_floats, frozen, log_of_weights, refuse
 from betheopt.errors import ModelError
 from betheopt.report import Summary, counted
 from betheopt.stable.certificate import Core
@@ -88,15 +87,19 @@ class StableModel(Summary):
 
     def _set_weights(self, weights: Any, log_weights: Any) -> None:
         if weights is None and log_weights is None:
-            self.log_weights: Floats = np.zeros(self.layout.size)
+            self._log_weights: Floats = np.zeros(self.layout.size)
             self.weights: Any = np.ones(self.layout.size, dtype=np.int8)
         else:
             if weights is not None:
                 weights = self.layout.unwrap(weights, "weights")
             if log_weights is not None:
                 log_weights = self.layout.unwrap(log_weights, "log_weights", absent=-np.inf)
-            self.log_weights = log_of_weights(weights, log_weights, "weights").ravel()
+            self._log_weights = log_of_weights(weights, log_weights, "weights").ravel()
             self.weights = None if weights is None else np.array(weights).ravel()
+        # Kernels get the writable array, since numba would compile again for a read-only one.
+        self.log_weights = frozen(self._log_weights.view())
+        if self.weights is not None:
+            frozen(self.weights)
 
     def _presolve(self) -> None:
         self.presolved: Reduction | Obstruction = presolve(self.matroids)
@@ -111,7 +114,7 @@ class StableModel(Summary):
         """The structure that decides which configurations are valid."""
         return Matroids(self.left, self.right, self.forced, self.forbidden)
 
-    @cached_property
+    @property
     def edges(self) -> list[Any]:
         """The names of the edges, in order: numbers, cells (row, column), or a graph's edges."""
         return self.layout.keys(np.arange(self.layout.size))
@@ -138,7 +141,7 @@ class StableModel(Summary):
     @property
     def core(self) -> Core:
         """The free edges with their weights. Raises `ModelError` if the model is infeasible."""
-        return Core.of(self.reduction, self.log_weights)
+        return Core.of(self.reduction, self._log_weights)
 
     def with_weights(self, weights: Any = None, *, log_weights: Any = None) -> Self:
         """The same structure with new weights. Presolve is reused if the zeros stay in place."""
@@ -161,6 +164,20 @@ class StableModel(Summary):
             (model.forced if value else model.excluded)[self.layout.number(key)] = True
         model._presolve()
         return model
+
+    def chosen(self, configuration: Any, name: str) -> Mask:
+        """The edges that a 0/1 configuration takes. Raises `ModelError` if it is not valid."""
+        values = as_floats(self.layout.unwrap(configuration, name), name)
+        refuse((values != 0) & (values != 1), name, "must be 0 or 1", values)
+        chosen, complaint = values.ravel() == 1, f"{name} is not a configuration of the model"
+        for key in self.layout.keys(np.flatnonzero(np.where(chosen, self.forbidden, self.forced))):
+            raise ModelError(f"{complaint}: its value at {key!r} is ruled out")
+        for number, side in enumerate((self.left, self.right)):
+            broken = side.numbers[side.log_values(chosen) == -np.inf]
+            for node in self.layout.node_names(number, broken):
+                kind = self.layout.node_kinds[number]
+                raise ModelError(f"{complaint}: it breaks the constraint of {kind} {node!r}")
+        return chosen
 
     def variable(self, name: str = "beta") -> "cp.Variable":
         """A CVXPY variable for the marginals: a matrix if they are dense, else a vector."""

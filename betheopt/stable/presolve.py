@@ -9,10 +9,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from betheopt.arrays import Floats, Ints, Mask
+from betheopt.sparse import components
 from betheopt.stable.intersection import Matroids, Obstruction, common_base
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.side import Side
@@ -31,7 +30,7 @@ class Reduction:
         base: A valid configuration of the model. If some table is not a matroid, only its
             entries at the fixed edges have a meaning.
         log_constant: log Z, less the free edges' log Z and the fixed edges' log-weights.
-        programs: Compiled cone programs that are not in use, for the next solve.
+        cache: What verbs keep for their next call: idle cone programs, and plans.
     """
 
     left: Side
@@ -39,15 +38,14 @@ class Reduction:
     free: Ints
     base: Mask
     log_constant: float
-    programs: dict[Any, list[Any]] = field(default_factory=dict)
+    cache: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> Ints:
         """For each free edge, the number of its independent part."""
         rows, columns = self.left.owner, len(self.left.ranks) + self.right.owner
         size = len(self.left.ranks) + len(self.right.ranks)
-        links = sp.coo_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=(size, size))
-        return connected_components(links, directed=False)[1][rows]
+        return components(rows, columns, size)[rows]
 
     @cached_property
     def is_dense(self) -> bool:
@@ -78,7 +76,7 @@ class Reduction:
         return extended
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"programs": {}}
+        return vars(self) | {"cache": {}}
 
 
 def presolve(matroids: Matroids) -> Reduction | Obstruction:

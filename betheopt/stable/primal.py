@@ -10,17 +10,17 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from betheopt.arrays import Floats, Ints, Mask
+from betheopt.arrays import Floats, Ints
 from betheopt.conic.pool import Lease
 from betheopt.errors import TooLargeError
 from betheopt.settings import Settings
+from betheopt.sparse import selection
 from betheopt.stable.certificate import Core, Point
 from betheopt.stable.entropy_program import EntropyProgram, Margins
 from betheopt.stable.fields import balance, centred
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.presolve import Reduction
 from betheopt.stable.scheme import Iterate, solve_step
-from betheopt.stable.side import Side
 from betheopt.stable.symmetry import equitable_classes
 
 CONE_LIMIT = 3_000_000
@@ -38,12 +38,15 @@ class Primal:
 
     def __init__(self, reduction: Reduction, core: Core, settings: Settings) -> None:
         self.reduction, self.core, self.settings = reduction, core, settings
-        self.rank_one = [_at_rank_one(side) for side in (core.left, core.right)]
+        self.rank_one = [
+            (side.nodes_of(Cardinalities) & (side.ranks == 1))[side.owner]
+            for side in (core.left, core.right)
+        ]
         self.log_empty = np.concatenate([core.left.log_empty, core.right.log_empty])
         self.slacks = np.flatnonzero(self.log_empty > -np.inf)
-        if "margins" not in reduction.programs:
-            reduction.programs["margins"] = [self._margins()]
-        self.margins = reduction.programs["margins"][0]
+        if "margins" not in reduction.cache:
+            reduction.cache["margins"] = self._margins()
+        self.margins = reduction.cache["margins"]
         self.classes = self._classes()
         self.lease: Lease | None = None
 
@@ -147,7 +150,7 @@ class Primal:
 
     def _margins(self) -> Margins:
         left, right = self.core.left, self.core.right
-        slack_columns = sp.eye_array(len(self.log_empty), format="csc")[:, self.slacks]
+        slack_columns = selection(self.slacks, len(self.log_empty)).T
         edge_columns = sp.vstack([left.incidence(), right.incidence()])
         binary = np.append(~(self.rank_one[0] | self.rank_one[1]), np.zeros(len(self.slacks), bool))
         return Margins(
@@ -169,7 +172,7 @@ class Primal:
         )
 
     def _program(self, margins: Margins) -> EntropyProgram:
-        """The last program if its margins are the same, else an idle one, else a new one."""
+        """The last program if it is of the same size, else an idle one, else a new one."""
         cones = len(margins.binary) + margins.binary.sum()
         if cones > CONE_LIMIT:
             raise TooLargeError(
@@ -177,17 +180,6 @@ class Primal:
                 "bo.spa gives the same certified answer at this size"
             )
         if self.lease is None or self.lease.program.beta.size != len(margins.binary):
-            pool = (
-                self.reduction.programs.setdefault("primal", []) if margins is self.margins else []
-            )
+            pool = self.reduction.cache.setdefault("primal", []) if margins is self.margins else []
             self.lease = Lease(pool, lambda: EntropyProgram(margins))
         return self.lease.program
-
-
-def _at_rank_one(side: Side) -> Mask:
-    """The edges whose node on this side chooses one edge, or at most one, with equal weights."""
-    mask = np.zeros(side.size, dtype=bool)
-    for batch in side.batches:
-        if isinstance(batch, Cardinalities):
-            mask[batch.edges] = np.repeat(batch.ranks == 1, np.diff(batch.starts))
-    return mask

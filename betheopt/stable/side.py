@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.arrays import Floats, Ints, Mask, offsets
+from betheopt.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.diagram import Diagram, stack
 from betheopt.stable.nodes.protocol import Exchanges, Node
@@ -54,7 +54,7 @@ class Side:
     def owner(self) -> Ints:
         """The node that each edge belongs to."""
         owner = np.empty(self.size, dtype=np.int64)
-        owner[self.edges] = np.repeat(np.arange(len(self.ranks)), np.diff(self.starts))
+        owner[self.edges] = owners(self.starts)
         return owner
 
     @cached_property
@@ -81,6 +81,10 @@ class Side:
     def is_in_order(self) -> bool:
         """Whether the nodes take consecutive runs of edges, as the rows of a matrix do."""
         return bool((self.edges[1:] > self.edges[:-1]).all())
+
+    def nodes_of(self, family: Any) -> Mask:
+        """The nodes that are instances of a class."""
+        return self._joined(lambda batch: np.full(len(batch.ranks), isinstance(batch, family)))
 
     def incidence(self) -> sp.csr_array:
         """The matrix, nodes by edges, that sums each node's marginals."""

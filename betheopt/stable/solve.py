@@ -30,12 +30,12 @@ _PATIENCE = 8  # programs in a row that may fail to raise the value
 def solve(model: StableModel, settings: Settings) -> StableResult:
     """The minimum of the Bethe free energy, with its certified gap. See `betheopt.solve`."""
     settings = replace(settings, solver=solver_name(settings))
-    if result := settled(model):
-        return result
     formulation, kind = (Dual, DualResult) if settings.method == "dual" else (Primal, StableResult)
+    if result := settled(model, kind):
+        return result
     scheme: Scheme = formulation(model.reduction, model.core, settings)
     warm = None
-    if settings.warm_start is not False and settings.warm_start is not None:
+    if settings.warm_start is not False:
         warm, _ = propagate(model, replace(settings, max_iters=None, verbose=False))
         if model.stability == "unchecked" and not is_optimal(warm.bracket, settings):
             warm = None  # Without stability, messages may diverge exponentially.

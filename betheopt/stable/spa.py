@@ -3,11 +3,11 @@
 import math
 import time
 
-from betheopt.errors import ConvergenceError, ModelError
+from betheopt.errors import ConvergenceError
 from betheopt.progress import progress
 from betheopt.report import Rows
 from betheopt.result import Step
-from betheopt.settings import Settings
+from betheopt.settings import Settings, check_damping
 from betheopt.stable.answer import StableResult, answer, first_fields, settled
 from betheopt.stable.certificate import AGREEMENT, Point
 from betheopt.stable.model import StableModel
@@ -32,8 +32,7 @@ def spa(
         accelerate: Whether Newton's method takes over where the sweeps crawl. With False, the
             history has a row for every sweep.
     """
-    if damping is not None and not 0 <= damping < 1:
-        raise ModelError(f"damping must lie in [0, 1), not {damping!r}")
+    check_damping(damping)
     if result := settled(model):
         return result
     goal = min(settings.tol / 4, AGREEMENT / 2)

@@ -16,7 +16,7 @@ def supported_tables(
 
     Also the free edges, the edges fixed at 1, and the log-value of the nodes that are settled.
     """
-    from scipy.optimize import LinearConstraint, milp
+    from betheopt.conic.linear import minimise_linear  # slow to import, and rarely needed
 
     size = matroids.left.size
     tables = [
@@ -37,12 +37,13 @@ def supported_tables(
         format="csr",
     )
     count = masses.shape[1]
-    solution = milp(
+    solution = minimise_linear(
         np.repeat([-1.0, 0.0], [count, count + 1]),
-        constraints=LinearConstraint(sp.hstack([system[:, :count], system]), 0, 0),
-        bounds=(0, np.repeat([1, np.inf], [count, count + 1])),
+        (sp.hstack([system[:, :count], system]), 0, 0),
+        np.repeat([1, np.inf], [count, count + 1]),
     )
-    supported = solution.x[:count] > 0.5
+    assert solution is not None  # All zeros are feasible.
+    supported = solution[:count] > 0.5
     if not supported.any():
         everyone = [np.arange(len(table.ranks)) for table in tables]
         return Obstruction(0, everyone[0], everyone[1], np.arange(size))

@@ -1,6 +1,7 @@
 import pickle
 from fractions import Fraction
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -196,3 +197,45 @@ def test_large_integers_stay_exact():
     assert bo.exact(matching([[1], [1]], unmatched_rows=[big, 0])).count == big
     nearly_parallel = bo.Determinantal([0, 1], [[n, n + 1], [n + 1, n + 2]])
     assert bo.exact(bo.StableModel([nearly_parallel], [bo.Cardinality([0, 1], 2)])).count == 1
+
+
+def test_unstored_log_weights_forbid_their_cells_in_a_dense_model():
+    model = permanent(A).with_weights(log_weights=sp.eye_array(3))
+    assert bo.solve(model).log_z_bethe == pytest.approx(3)
+
+
+def test_a_series_is_read_by_its_labels():
+    square = bo.models.perfect_matchings([("a", "b"), ("b", "c"), ("c", "d"), ("d", "a")])
+    weights = pd.Series({("b", "c"): 1, ("a", "b"): 7, ("d", "a"): 1, ("c", "d"): 5})
+    assert bo.map_state(square.with_weights(weights)).configuration["a", "b"] == 1
+    spins = bo.models.ising(nx.path_graph("abc"), 0, pd.Series({"c": 3, "b": 0, "a": 0}))
+    assert bo.spa(spins).marginals["c"][1] == pytest.approx(1 / (1 + np.exp(-6)))
+
+
+def test_nothing_that_a_model_hands_out_can_change_it():
+    model = permanent(A)
+    model.edges.reverse()
+    bo.polytope.common_base(model)[:] = 0
+    for values in (model.log_weights, model.weights):
+        with pytest.raises(ValueError, match="read-only"):
+            values[0] = 0
+    assert model.edges[0] == (0, 0)
+    assert bo.polytope.common_base(model).sum() == 3
+
+
+def test_unmatched_weights_have_log_twins():
+    logs = matching(log_weights=[[800.0]], log_unmatched_rows=500, log_unmatched_cols=300)
+    assert bo.solve(logs).log_z_bethe == pytest.approx(800 + np.log(2))
+    with pytest.raises(bo.ModelError, match="either"):
+        matching(A, unmatched_rows=5, log_unmatched_rows=0)
+
+
+@pytest.mark.parametrize("first", [bo.Table([0, 2], {(0,): 1, (2,): 1}), bo.AtMostOne([0, 2], 1)])
+def test_empty_weights_count_once_beside_a_table_that_is_no_matroid(first):
+    table = bo.Table(range(4), {(0, 1): 1, (2, 3): 5}, check=False)
+    model = bo.StableModel([table], [first, bo.AtMostOne([1], 1), bo.AtMostOne([3], 3)])
+    assert bo.map_state(model).log_weight == pytest.approx(np.log(5))
+
+
+def test_a_model_that_presolve_settles_still_has_a_saddle():
+    assert bo.solve(permanent(np.eye(2)), "dual").saddle.beta.tolist() == [[1, 0], [0, 1]]

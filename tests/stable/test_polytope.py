@@ -165,7 +165,9 @@ def test_a_hidden_flat_of_a_large_determinantal_node():
 def test_explicit_trees_and_cutting_planes_find_the_heaviest_tree():
     tree = complete_graph_trees(7)
     model, scores = alone(tree), np.random.default_rng(2).random(21) + (tree.ends < 4).all(axis=1)
-    lightest = sp.csgraph.minimum_spanning_tree(sp.coo_array((3 - scores, tree.ends.T), (7, 7)))
+    lightest = sp.csgraph.minimum_spanning_tree(
+        sp.coo_array((3 - scores, tree.ends.T), (7, 7)).toarray()
+    )
     beta = model.variable()
     objective, best = cp.Maximize(scores @ beta), pytest.approx(18 - lightest.sum(), abs=1e-6)
     assert cp.Problem(objective, polytope.constraints(model, beta)).solve("CLARABEL") == best

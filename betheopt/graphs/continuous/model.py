@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betheopt.arrays import Floats, Ints, as_floats, refuse
+from betheopt.arrays import Floats, Ints, as_floats, frozen, refuse
 from betheopt.errors import ModelError
 from betheopt.graphs.discrete.model import FactorGraph
-from betheopt.graphs.scopes import check_scopes, entries, frozen
+from betheopt.graphs.scopes import check_scopes, entries
 
 MAX_ARITY = 3
 
@@ -110,7 +111,7 @@ class ContinuousModel:
 
     def cell_edges(self, cells: int) -> Floats:
         """The ends of each variable's equal cells. An infinite box is cut where beliefs vanish."""
-        from betheopt.graphs.continuous.refinement import survey
+        from betheopt.graphs.continuous.refinement import survey  # which imports this module
 
         check_cells(cells)
         low, high = self.boxes.T
@@ -129,9 +130,14 @@ class ContinuousModel:
                 "infimum" over sample points that include the corners, or its "midpoint" value.
                 The first two can only lower Z and Z_B.
         """
-        from betheopt.graphs.continuous.cells import on_cells
+        from betheopt.graphs.continuous.cells import on_cells  # which imports this module
 
         return on_cells(self, self.cell_edges(cells), rule)
+
+
+def check_accuracy(accuracy: Any) -> None:
+    if not (isinstance(accuracy, Real) and float(accuracy) > 0):
+        raise ModelError(f"accuracy must be a positive number, not {accuracy!r}")
 
 
 def check_cells(cells: Any) -> None:

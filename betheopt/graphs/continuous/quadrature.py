@@ -9,9 +9,8 @@ import numpy as np
 from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.continuous.cells import MAX_ENTRIES
 from betheopt.graphs.continuous.densities import OnGrid, grid_fields
-from betheopt.graphs.continuous.model import ContinuousModel
+from betheopt.graphs.continuous.model import ContinuousModel, check_accuracy
 from betheopt.graphs.continuous.refinement import Answer, affordable, refine
-from betheopt.graphs.continuous.solve import check_accuracy
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.elimination import log_z_and_marginals
 from betheopt.graphs.discrete.support import Infeasible

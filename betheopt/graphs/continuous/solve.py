@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from betheopt.arrays import Floats
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.graphs.continuous import cells as tables
 from betheopt.graphs.continuous.densities import OnGrid, grid_fields
-from betheopt.graphs.continuous.model import ContinuousModel, check_cells
+from betheopt.graphs.continuous.model import ContinuousModel, check_accuracy, check_cells
 from betheopt.graphs.continuous.refinement import (
     Answer,
     Level,
@@ -85,11 +84,6 @@ def spa(
     started = replace(settings, warm_start=level.answer.detail)
     result = _best_effort(discrete_spa.spa, level.graph, started, damping)
     return _report(model, level, result, accuracy, cells)
-
-
-def check_accuracy(accuracy: Any) -> None:
-    if not (isinstance(accuracy, Real) and float(accuracy) > 0):
-        raise ModelError(f"accuracy must be a positive number, not {accuracy!r}")
 
 
 def _ladder(model: ContinuousModel, most_entries: int, cells: int | None) -> list[int]:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from betheopt.arrays import as_count
 from betheopt.errors import ModelError
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.mean_field import mean_field, point_mass
@@ -34,6 +35,8 @@ def bounds(model: FactorGraph, upper: str | None = None, max_table: int | None =
     """
     if upper not in (None, "reweighted", "mini-buckets"):
         raise ModelError(f"upper must be 'reweighted' or 'mini-buckets', not {upper!r}")
+    if max_table is not None:
+        as_count(max_table, "max_table")
     try:
         core = Core(model)
         core.check_feasible()

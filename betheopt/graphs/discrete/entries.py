@@ -42,9 +42,3 @@ def live_entries(core: Core, flat: Flat) -> Entries:
     logs = flat.log_tables[ranges(flat.table_start, flat.table_size)]
     live = (logs > -np.inf) & (incidence @ ~core.alive[core.message_state] == 0)
     return Entries(factor, logs, incidence).subset(live)
-
-
-def selection(columns: Ints, width: int) -> sp.csr_array:
-    """The matrix that takes a vector x to x[columns]."""
-    rows = len(columns)
-    return sp.csr_array((np.ones(rows), columns, np.arange(rows + 1)), shape=(rows, width))

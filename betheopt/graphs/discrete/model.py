@@ -9,10 +9,19 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betheopt.arrays import Floats, Ints, as_floats, as_integers, log_of_weights, offsets, refuse
+from betheopt.arrays import (
+    Floats,
+    Ints,
+    as_floats,
+    as_integers,
+    frozen,
+    log_of_weights,
+    offsets,
+    refuse,
+)
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.graphs.discrete.flat import Flat, Group, flatten
-from betheopt.graphs.scopes import check_scopes, entries, frozen
+from betheopt.graphs.scopes import check_scopes, entries
 
 MAX_STATES = 2**28
 _LARGEST_WHOLE = 2.0**40  # Below this, a whole number survives log and exp.
@@ -87,6 +96,8 @@ class FactorGraph:
     def log_weight(self, configuration: Any) -> float:
         """log f(x), for a state of each variable: a sequence, or a dict by label."""
         if isinstance(configuration, Mapping) and self.labels is not None:
+            if missing := [label for label in self.labels if label not in configuration]:
+                raise ModelError(f"the configuration has no state for {missing[0]!r}")
             configuration = [configuration[label] for label in self.labels]
         states = as_integers(configuration, "configuration")
         if states.shape != self.cardinalities.shape:

@@ -6,9 +6,10 @@ import scipy.sparse as sp
 from betheopt.arrays import Floats, Mask
 from betheopt.graphs.discrete.beliefs import Point, at_messages
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.entries import Entries, live_entries, selection
+from betheopt.graphs.discrete.entries import Entries, live_entries
 from betheopt.graphs.discrete.messages import respond
 from betheopt.graphs.discrete.propagation import log_beliefs
+from betheopt.sparse import selection
 
 _MAX_ENTRIES = 1_000_000
 _MAX_UNKNOWNS = 200_000

@@ -6,8 +6,9 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.entries import Entries, selection
+from betheopt.graphs.discrete.entries import Entries
 from betheopt.graphs.discrete.flat import Flat
+from betheopt.sparse import selection
 
 
 class Polytope:

@@ -17,11 +17,12 @@ from betheopt.conic.start import Start
 from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.discrete.beliefs import dual_scores, excess_entropy
 from betheopt.graphs.discrete.core import Core
-from betheopt.graphs.discrete.entries import Entries, live_entries, selection
+from betheopt.graphs.discrete.entries import Entries, live_entries
 from betheopt.graphs.discrete.flat import Flat
 from betheopt.graphs.discrete.messages import respond
 from betheopt.graphs.discrete.polytope import Polytope
 from betheopt.settings import Settings
+from betheopt.sparse import selection
 
 MAX_CONES = 1_200_000  # CVXPY and the solver take about 4 kB for each.
 _NEGLIGIBLE = -32.0  # a log-probability

@@ -1,14 +1,12 @@
 """The sum-product algorithm as a verb."""
 
-from numbers import Real
-
-from betheopt.errors import ConvergenceError, ModelError
+from betheopt.errors import ConvergenceError
 from betheopt.graphs.discrete.core import Core
 from betheopt.graphs.discrete.model import FactorGraph
 from betheopt.graphs.discrete.multistart import Multistart
 from betheopt.graphs.discrete.result import GraphResult, certified_gap, infeasible, report, verdict
 from betheopt.graphs.discrete.support import Infeasible
-from betheopt.settings import Settings
+from betheopt.settings import Settings, check_damping
 
 _SWEEPS = 10_000
 
@@ -19,8 +17,7 @@ def spa(model: FactorGraph, settings: Settings, damping: float | None = None) ->
     Args:
         damping: The share of each old log-message to keep. None damps only if that is needed.
     """
-    if damping is not None and not (isinstance(damping, Real) and 0 <= damping < 1):
-        raise ModelError(f"damping must be at least 0 and below 1, not {damping!r}")
+    check_damping(damping)
     try:
         core = Core(model)
         core.check_feasible()

@@ -6,12 +6,12 @@ from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints, Mask
 from betheopt.graphs.discrete.flat import Group
 from betheopt.kernels import kernel
 from betheopt.report import Summary
+from betheopt.sparse import components
 
 _ROUNDING = 1e-14  # relative to the logarithms compared
 _MAX_SUPPORT = 2**15  # A table with zeros needs every pair of its positive entries compared.
@@ -82,8 +82,7 @@ def two_colouring(variables: int, like: Ints, unlike: Ints) -> Mask | None:
     # Join each variable's two colours, 2i and 2i + 1, to the colours that they force.
     forced = np.concatenate([2 * like, 2 * unlike + np.array([0, 1])])
     rows, cols = np.concatenate([forced, forced ^ 1]).T
-    graph = sp.coo_array((np.ones(len(rows)), (rows, cols)), shape=(2 * variables,) * 2)
-    plain, flipped = sp.csgraph.connected_components(graph, directed=False)[1].reshape(-1, 2).T
+    plain, flipped = components(rows, cols, 2 * variables).reshape(-1, 2).T
     return None if (plain == flipped).any() else plain > flipped
 
 

@@ -11,8 +11,7 @@ from cvxpy.atoms.atom import Atom
 
 from betheopt.arrays import Floats
 from betheopt.errors import ModelError
-from betheopt.stable.energy.evaluation import evaluate
-from betheopt.stable.functions import Evaluation
+from betheopt.stable.energy.evaluation import Evaluation, evaluate
 from betheopt.stable.model import StableModel
 from betheopt.stable.polytope.formulation import constraints
 from betheopt.stable.polytope.separation import flat_point

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
-from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 from cvxpy.reductions.solution import Solution
 
+from betheopt.arrays import as_count
 from betheopt.conic.solvers import solver_name
 from betheopt.errors import ConvergenceError, ModelError
 from betheopt.progress import progress
@@ -56,8 +56,7 @@ def solve(
     options |= solver_opts or {}
     if options and solver is None:
         raise ModelError(f"{', '.join(options)} must be for a solver: name it with solver=")
-    if not (isinstance(max_programs, Integral) and max_programs > 0):
-        raise ModelError(f"max_programs must be a positive integer, not {max_programs!r}")
+    as_count(max_programs, "max_programs")
     settings = Settings(
         solver=solver,
         warm_start=warm_start,

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching
+from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from betheopt.arrays import Floats, Ints, offsets
+from betheopt.sparse import components
 from betheopt.stable.counting import residues
 from betheopt.stable.counting.discriminant import lone_node
 from betheopt.stable.counting.parts import Advance, Job, Method, Part
@@ -52,9 +53,8 @@ class Arborescences(Method):
         tree, _, positions, rest = rationals.origin(side, part.nodes[side].numbers[0], part.edges)
         if not isinstance(tree, SpanningTree):
             return None
-        shape = (tree.ends.max() + 1,) * 2
-        contracted = sp.coo_array((np.ones(rest.sum()), tuple(tree.ends[rest].T)), shape)
-        count, merged = connected_components(contracted, directed=False)
+        merged = components(tree.ends[rest, 0], tree.ends[rest, 1], tree.ends.max() + 1)
+        count = merged.max() + 1
         ends, shape = merged[tree.ends[positions]], (len(groups), count)
         touches = sp.csr_array((np.ones(ends.size), (groups.owner.repeat(2), ends.ravel())), shape)
         touches.data = touches.data == groups.degrees.repeat(np.diff(touches.indptr))

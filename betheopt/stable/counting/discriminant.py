@@ -73,7 +73,7 @@ class Discriminant(Method):
         messages, log_p = self.node.messages(fields)
         chance, marginals = 1.0, expit(fields + messages)
         if len(self.ranks) > 1:
-            chance, marginals = self._conditioned(_orthonormal(self.node, fields), advance)
+            chance, marginals = self._conditioned(self.node.frame(fields), advance)
         log_z = log_p[0] - shifts @ self.ranks + math.log(chance) + self.log_empty
         return log_z, marginals[np.argsort(self.positions)] if self.marginals else None
 
@@ -176,14 +176,6 @@ class Discriminant(Method):
         divisor = factor**2 * denominator ** int(self.ranks.sum())
         scale = Fraction(residues.product(empties), divisor)
         return vectors[:, positions], vectors[:, rest], scale, weights
-
-
-def _orthonormal(node: Determinantal, fields: Floats) -> Floats:
-    """Orthonormal rows that span V diag(e^(fields / 2)), from the tableau at a heavy base."""
-    halves = (fields + node.log_lengths) / 2
-    matrix, pivots, _ = node.tableau(2 * halves)
-    ratios = np.where(matrix != 0, halves - halves[pivots, None], 0)
-    return np.linalg.qr((matrix * np.exp(ratios)).T)[0].T
 
 
 def _grid(sizes: Ints, entries: int) -> Iterator[Ints]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betheopt.arrays import Floats, Ints, Mask, owners
+from betheopt.arrays import Floats, Ints, Mask
 from betheopt.stable.counting.parts import batch_of
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.table import BASES_LIMIT, Tables
@@ -44,20 +44,11 @@ class Listing(NamedTuple):
         return jumps
 
 
-def rows_of(tables: Tables, node: int) -> tuple[slice, Mask]:
-    """One table's rows in its batch, and those rows as a dense matrix."""
-    first, last = tables.first_rows[node : node + 2]
-    starts = tables.bases.indptr[first : last + 1]
-    bases = np.zeros((last - first, tables.starts[node + 1] - tables.starts[node]), dtype=bool)
-    bases[owners(starts), tables.bases.indices[starts[0] : starts[-1]] - tables.starts[node]] = True
-    return slice(first, last), bases
-
-
 def listing(side: Side, node: int) -> Listing:
     """The bases of one node of a side."""
     batch, number = batch_of(side, node)
     tables = batch.tabulate()
-    rows, bases = rows_of(tables, number)
+    rows, bases = tables.rows_of(number)
     edges = tables.edges[slice(*tables.starts[number : number + 2])]
     return Listing(edges, bases, tables.log_f[rows])
 

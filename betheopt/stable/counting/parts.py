@@ -112,16 +112,16 @@ class Part:
 
 def parts_of(reduction: Reduction) -> tuple[Reduction, list[Part]]:
     """An equivalent reduction that falls into as many parts as it can, and those parts."""
-    if "exact" not in reduction.programs:
-        untied, parts = replace(reduction, programs={}), []
+    if "exact" not in reduction.cache:
+        untied, parts = replace(reduction, cache={}), []
         if len(reduction.free):
             left, right, labels = reduction.left, reduction.right, untied.parts
             sides = _untied(left, right, labels), _untied(right, left, labels)
             if sides != (left, right):
                 untied = replace(untied, left=sides[0], right=sides[1])
             parts = _bundled(untied)
-        reduction.programs["exact"] = [untied, parts]
-    untied, parts = reduction.programs["exact"]
+        reduction.cache["exact"] = [untied, parts]
+    untied, parts = reduction.cache["exact"]
     return untied, parts
 
 
@@ -130,10 +130,10 @@ def _untied(side: Side, other: Side, labels: Ints) -> Side:
     own, others = (labels[nodes.edges[nodes.starts[:-1]]] for nodes in (side, other))
     ties = (np.bincount(own) == 1) & (np.bincount(others) > 1)
     ties &= np.bincount(others, other.optional) == 0
-    cut = ties[own] & _counters(side) & ~side.optional
+    cut = ties[own] & side.nodes_of(Cardinalities) & ~side.optional
     if not cut.any():
         return side
-    edges = np.flatnonzero(_counters(side)[side.owner])
+    edges = np.flatnonzero(side.nodes_of(Cardinalities)[side.owner])
     nodes = np.where(cut[side.owner], len(cut) + other.owner, side.owner)[edges]
     kept, degrees = np.unique(nodes, return_counts=True)
     counters = Cardinalities(
@@ -148,7 +148,7 @@ def _untied(side: Side, other: Side, labels: Ints) -> Side:
 def _bundled(reduction: Reduction) -> list[Part]:
     """The parts, with the small ones in bundles so that Python does not visit each."""
     labels, sides = reduction.parts, (reduction.left, reduction.right)
-    counters = _counters(sides[0]), _counters(sides[1])
+    counters = sides[0].nodes_of(Cardinalities), sides[1].nodes_of(Cardinalities)
     log_states = np.array([*map(_log_states, sides, counters, (labels, labels))])
     small = log_states.min(axis=0) <= math.log(_SMALL_STATES)
     for side, own in zip(sides, counters, strict=True):
@@ -177,11 +177,6 @@ def batch_of(side: Side, node: int) -> tuple[Node, int]:
 
 def log_binomial(n: Any, k: Any) -> Floats:
     return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-
-
-def _counters(side: Side) -> Mask:
-    kinds = [isinstance(batch, Cardinalities) for batch in side.batches]
-    return np.repeat(kinds, [len(batch.ranks) for batch in side.batches])
 
 
 def _log_bases(side: Side) -> Floats:

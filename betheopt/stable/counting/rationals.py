@@ -16,7 +16,6 @@ import numpy as np
 
 from betheopt.arrays import Ints, Mask, offsets
 from betheopt.stable.counting import residues
-from betheopt.stable.counting.listing import rows_of
 from betheopt.stable.counting.parts import batch_of
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -175,7 +174,7 @@ def _given_values(batch: Node) -> Any:
 def _values(batch: Any, node: int, chosen: Mask) -> Any:
     """f at one node of the model, on each row of `chosen`. Every row is a base."""
     if isinstance(batch, Tables):
-        rows, bases = rows_of(batch, node)
+        rows, bases = batch.rows_of(node)
         table = dict(zip(map(bytes, bases), exactly(batch.f[rows]), strict=True))
         return np.array([table[bytes(base)] for base in chosen], dtype=object)
     values = np.ones(len(chosen), dtype=object)

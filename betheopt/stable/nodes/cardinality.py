@@ -168,13 +168,13 @@ class Cardinality(Cardinalities):
 
 
 class AtMostOne(Cardinalities):
-    """At most one of `edges` is chosen: the polynomial empty + Σ x."""
+    """At most one of `edges` is chosen: the polynomial empty + Σ x, with empty = 1 by default."""
 
     def __init__(
-        self, edges: ArrayLike, empty: Any = 1.0, *, log_empty: float | None = None
+        self, edges: ArrayLike, empty: Any = None, *, log_empty: float | None = None
     ) -> None:
         Node.__init__(self, edges, 1)
-        given = empty if log_empty is None else None
+        given = 1 if empty is None and log_empty is None else empty
         logs = log_of_weights(given, log_empty, "empty")
         if logs.ndim:
             raise ModelError("empty must be one number")

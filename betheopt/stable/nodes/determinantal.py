@@ -86,6 +86,13 @@ class Determinantal(Node):
         log_p = log_value + fields[pivots].sum() + 2 * np.log(factor.diagonal()).sum()
         return logits - fields, np.array([log_p])
 
+    def frame(self, fields: Floats) -> Floats:
+        """Orthonormal rows Q with P(S) = det(Q_S)². A heavy base keeps wide fields well scaled."""
+        scores = fields + self.log_lengths
+        matrix, pivots, _ = self.tableau(scores)
+        ratios = np.where(matrix != 0, scores - scores[pivots, None], 0)
+        return np.linalg.qr((matrix * np.exp(ratios / 2)).T)[0].T
+
     def log_values(self, chosen: Mask) -> Floats:
         _, pivots, log_value = self.tableau(_FORCE * chosen)
         is_base = np.array_equal(np.sort(pivots), np.flatnonzero(chosen))

@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
-from scipy.sparse.csgraph import connected_components
 
 from betheopt.arrays import Floats, Ints, Mask, as_integers, owners
 from betheopt.errors import ModelError
+from betheopt.sparse import components
 from betheopt.stable.nodes.diagram import Diagram
 
 if TYPE_CHECKING:
@@ -117,8 +116,7 @@ class Node(ABC):
         drops, adds, _ = self.exchanges(base)
         inside = (parts[drops] == parts[adds]) & (parts[drops] >= 0)
         size = len(self.edges)
-        graph = sp.coo_array((inside[inside], (drops[inside], adds[inside])), shape=(size, size))
-        labels = connected_components(graph, directed=False)[1]
+        labels = components(drops[inside], adds[inside], size)
         pieces = np.full(size, -1)
         pieces[parts >= 0] = np.unique(labels[parts >= 0], return_inverse=True)[1]
         return pieces

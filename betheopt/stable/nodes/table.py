@@ -59,14 +59,18 @@ class Tables(Node):
         batch.is_matroid = all(node.is_matroid for node in nodes)
         return [batch]
 
+    def rows_of(self, node: int) -> tuple[slice, Mask]:
+        """One node's rows, and those rows as a dense matrix."""
+        first, last = self.first_rows[node : node + 2]
+        starts, own = self.bases.indptr[first : last + 1], self.starts[node : node + 2]
+        bases = np.zeros((last - first, own[1] - own[0]), dtype=bool)
+        bases[owners(starts), self.bases.indices[starts[0] : starts[-1]] - own[0]] = True
+        return slice(first, last), bases
+
     def each(self) -> Iterator[tuple[slice, slice, Mask]]:
-        """For each node: its edges' positions, its rows, and those rows as a dense matrix."""
+        """For each node: its edges' positions, and then its `rows_of`."""
         for node in range(len(self.ranks)):
-            own, rows = (
-                slice(*self.starts[node : node + 2]),
-                slice(*self.first_rows[node : node + 2]),
-            )
-            yield own, rows, self.bases[rows, own].toarray() > 0
+            yield slice(*self.starts[node : node + 2]), *self.rows_of(node)
 
     @cached_property
     def row_owner(self) -> Ints:
@@ -89,7 +93,8 @@ class Tables(Node):
         rows = np.flatnonzero(self._shortfall(chosen) == 0)
         log_values = np.full(len(self.ranks), -np.inf)
         log_values[self.row_owner[rows]] = self.log_f[rows]
-        return np.where(counts == self.ranks, log_values, -np.inf)
+        others = np.where(counts == 0, self.log_empty, -np.inf)
+        return np.where(counts == self.ranks, log_values, others)
 
     def greedy(self, scores: Floats) -> Mask:
         order = np.lexsort((-(self.bases @ scores), self.row_owner))

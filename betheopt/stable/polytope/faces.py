@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
-from betheopt.arrays import Floats, Ints, Mask, offsets
+from betheopt.arrays import Floats, offsets
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.progress import progress
 from betheopt.report import Summary
+from betheopt.sparse import components
 from betheopt.stable.layout import Layout
 from betheopt.stable.model import StableModel
 from betheopt.stable.polytope.nearest import approach
@@ -68,10 +68,10 @@ def dimension(model: StableModel) -> int:
     for side in reduction.left, reduction.right:
         drops, adds, hubs = side.exchanges(base)
         # The outside counts as one more edge, which takes up the slack of at-most-one nodes.
-        labels.append(_components(drops, adds, size + 1 + hubs)[: size + 1])
+        labels.append(components(drops, adds, size + 1 + hubs)[: size + 1])
     first, second = (len(np.unique(side_labels)) for side_labels in labels)
     shift = labels[0].max() + 1
-    joined = _components(labels[0], shift + labels[1], shift + labels[1].max() + 1)
+    joined = components(labels[0], shift + labels[1], shift + labels[1].max() + 1)
     return int(size + 1 - first - second + len(np.unique(joined[labels[0]])))
 
 
@@ -154,12 +154,6 @@ def _projected(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
             advance()
     kept = np.flatnonzero(weights > _ROUND_OFF)
     return weights[kept], [vertices[k] for k in kept]
-
-
-def _components(tails: Ints, heads: Ints, size: int) -> Ints:
-    links: Mask = np.ones(len(tails), dtype=bool)
-    graph = sp.coo_array((links, (tails, heads)), shape=(size, size))
-    return connected_components(graph, directed=False)[1]
 
 
 def _require_matroids(model: StableModel, name: str) -> None:

@@ -12,6 +12,7 @@ from betheopt.conic.solvers import solve_program
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.progress import progress
 from betheopt.settings import Settings
+from betheopt.sparse import selection
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.protocol import Node
@@ -145,7 +146,7 @@ def _rooted_trees(tree: SpanningTree, beta: cp.Expression) -> list[cp.Constraint
             f"a spanning-tree node has {vertices * size:,} vertices x edges, and the limit for "
             f"explicit constraints is {TREE_LIMIT:,}; use solve_over, which adds them as needed"
         )
-    first, second = (sp.eye_array(vertices, format="csc")[:, ends] for ends in tree.ends.T)
+    first, second = (selection(ends, vertices).T for ends in tree.ends.T)
     forward = cp.Variable((size, vertices), nonneg=True)
     backward = beta[:, None] - forward
     return [backward >= 0, first @ forward + second @ backward == 1 - np.eye(vertices)]

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.optimize import LinearConstraint, milp
+from scipy.optimize import LinearConstraint
 
 from betheopt.arrays import Floats, Mask
+from betheopt.conic.linear import minimise_linear
 from betheopt.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.progress import progress
+from betheopt.sparse import selection
 from betheopt.stable.nodes.table import Tables
 from betheopt.stable.polytope.separation import rank_cuts
 from betheopt.stable.presolve import Reduction
 
 BASES_LIMIT = 200_000
-SECONDS_LIMIT = 600
 
 
 class IntegerProgram:
@@ -48,7 +49,9 @@ class IntegerProgram:
         parts = [scores]
         for table in self.tables:
             best = np.maximum.reduceat(table.log_f, table.first_rows[:-1])
-            parts.append((table.log_f - best[table.row_owner]) * (table in self.valued))
+            # The scores already hold the empty weights of at-most-one nodes.
+            counted = (table.log_empty == -np.inf)[table.row_owner] & (table in self.valued)
+            parts.append((table.log_f - best[table.row_owner]) * counted)
         return np.concatenate(parts)
 
     def maximise(self, objective: Floats) -> Mask:
@@ -57,18 +60,10 @@ class IntegerProgram:
         costs = -1e6 * (objective / (np.abs(objective).max() or 1.0))
         with progress("integer programs", "rounds") as advance:
             while True:
-                solution = milp(
-                    costs,
-                    integrality=np.arange(len(costs)) < self.size,
-                    bounds=(0, 1),
-                    constraints=self.constraints,
-                    options={"mip_rel_gap": 0, "time_limit": SECONDS_LIMIT},
-                )
-                if solution.status == 2:
+                solution = minimise_linear(costs, self.constraints, 1, integers=self.size)
+                if solution is None:
                     raise ModelError("No configuration is valid, though some beliefs agree.")
-                if not solution.success:
-                    raise ConvergenceError(f"the integer program is unsolved: {solution.message}")
-                chosen = solution.x > 0.5
+                chosen = solution > 0.5
                 if not self._cut_off(chosen[: self.size]):
                     return chosen
                 advance()
@@ -92,5 +87,5 @@ class IntegerProgram:
         """Each table's beliefs have the edges as their marginals. The totals normalise them."""
         edges = np.concatenate([table.edges for table in self.tables])
         marginals = sp.block_diag([table.bases.T for table in self.tables])
-        picked = sp.eye_array(self.size, format="csr")[edges]
+        picked = selection(edges, self.size)
         return LinearConstraint(sp.hstack([-picked, marginals]), 0, 0)

@@ -108,10 +108,7 @@ def _at_full_precision(maximise: Callable[[Floats], Mask], scores: Floats) -> Ma
 
 def _unvalued_edges(side: Side) -> Mask:
     """The edges at nodes whose family gives every base the value 1."""
-    unvalued = np.zeros(side.size, dtype=bool)
-    for batch in side.batches:
-        unvalued[batch.edges] = isinstance(batch, Cardinalities | SpanningTree)
-    return unvalued
+    return side.nodes_of(Cardinalities | SpanningTree)[side.owner]
 
 
 def _valued_tables(side: Side, unvalued: Mask) -> list[Tables]:
