@@ -12,7 +12,9 @@ from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
+from betheopt.stable.bounds.anchor import Anchor
 from betheopt.stable.correction import series
+from betheopt.stable.correction.operators import Linearisation
 
 
 def test_darwins_finches():
@@ -68,6 +70,21 @@ def test_probes_agree_with_exact_traces(monkeypatch):
     assert bo.corrected(model).log_z == pytest.approx(exact.log_z, abs=0.01)
 
 
+def test_later_probes_skip_the_orders_that_are_precise(monkeypatch):
+    ends = list(itertools.combinations(range(20), 2))
+    rng = np.random.default_rng(0)
+    colours = [bo.Cardinality(edges, 1) for edges in rng.permutation(190).reshape(19, 10)]
+    model = bo.StableModel([bo.SpanningTree(range(190), ends)], colours)
+    point, parts = (anchor := Anchor.of(model, None)).point, anchor.parts
+    exact, calls, apply = series.trace_series(point, parts), [], Linearisation.apply
+    monkeypatch.setattr(series, "_DENSE_EDGES", 0)
+    monkeypatch.setattr(series, "_PRODUCT_WORK", (0, 0))
+    monkeypatch.setattr(Linearisation, "apply", lambda *given: calls.append(1) or apply(*given))
+    probed = series.trace_series(point, parts)
+    assert (np.abs(probed.terms - exact.terms) < 4 * probed.errors + 1e-3).all()
+    assert len(calls) < 2 * 3 * 200  # two sides, three orders, all the probes
+
+
 @given(st.integers(0, 10**6), st.sampled_from([0, 1, 700]))
 def test_it_is_close_or_it_refuses(seed, spread):
     model, _, logs = random_model(seed, spread=spread)
@@ -89,10 +106,11 @@ def dominoes():
         (np.ones((2, 2)), "vertex"),
         (dominoes(), "short loops"),
         (np.kron(np.eye(2), np.ones((12, 12))) + 1e-3, "weak links"),
+        (sp.block_diag([np.ones((12, 12))] * 30), "parts add up"),
     ],
 )
 def test_refusals_name_the_cause(matrix, cause):
-    with pytest.raises(bo.ModelError, match=f"{cause}.*bo.estimate"):
+    with pytest.raises(bo.ModelError, match=f"{cause}.*bo.estimate.*bo.exact"):
         bo.corrected(bo.models.permanent(matrix))
 
 

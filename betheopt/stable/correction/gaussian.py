@@ -119,4 +119,7 @@ def _cause(series: Series, tails: Floats, errors: Floats, noise: float) -> str:
 
 
 def _unreliable(cause: str) -> ModelError:
-    return ModelError(f"the Gaussian correction is unreliable here: {cause}; use bo.estimate")
+    return ModelError(
+        f"the Gaussian correction is unreliable here: {cause}; "
+        "use bo.estimate, or bo.exact if the model's parts are small"
+    )

@@ -103,14 +103,18 @@ def _diagonals(operator: Linearisation) -> Iterator[Floats]:
 def _probed(
     operator: Linearisation, parts: Parts, mode: _Mode, variances: Floats, known: int
 ) -> tuple[Floats, Floats]:
-    """Hutchinson's estimates of the terms, and their standard errors. The seed is fixed."""
+    """Hutchinson's estimates of the terms, and their standard errors. The seed is fixed.
+
+    High orders vary the least, so later probes stop short of those that are precise already.
+    """
     rng, scales = np.random.default_rng(0), np.sqrt(np.maximum(variances, 1e-8))
-    weights, samples = 1 / np.arange(known + 1, ORDERS + 1), []
+    weights, samples = 1 / np.arange(known + 1, ORDERS + 1)[:, None], []
+    (means, spreads), depth = np.zeros((2, ORDERS, parts.total)), ORDERS
     for count in range(1, int(np.clip(_PROBE_WORK / operator.size, *_PROBES)) + 1):
         signs = 2.0 * rng.integers(2, size=operator.size, dtype=np.int8) - 1
         vector, sample, first = signs / scales, np.zeros((ORDERS, parts.total)), 0.0
         top = mode.right * parts.sum_edges(mode.left * vector)[parts.edges]
-        for order in range(ORDERS):
+        for order in range(depth):
             vector = operator.apply(1, operator.apply(0, vector, False), False)
             top *= mode.values[parts.edges]
             rest = scales * (vector - top)
@@ -121,7 +125,12 @@ def _probed(
             if first * length < _PRECISION:
                 break
         samples.append(sample)
-        spreads = np.std(samples, axis=0) / np.sqrt(max(count - 1, 1))
-        if count >= _PROBES[0] and np.linalg.norm(weights @ spreads[known:]) < _PRECISION:
-            break
-    return np.mean(samples, axis=0), spreads
+        means[:depth] = np.mean(samples, axis=0)[:depth]
+        spreads[:depth] = np.std(samples, axis=0)[:depth] / np.sqrt(max(count - 1, 1))
+        # The standard error of the series from each order onward.
+        onward = np.linalg.norm(np.cumsum((weights * spreads[known:])[::-1], axis=0), axis=1)[::-1]
+        if count >= _PROBES[0]:
+            if onward[0] < _PRECISION:
+                break
+            depth = known + int(np.count_nonzero(onward > _PRECISION / 4))
+    return means, spreads
