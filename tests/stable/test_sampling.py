@@ -14,6 +14,7 @@ from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt import kernels
+from betheopt.stable.sampling.sampler import Sampler
 
 # Darwin's finches, with the count of Chen, Diaconis, Holmes and Liu (2005).
 FINCHES = bo.models.contingency_table(
@@ -24,10 +25,11 @@ LOG_FINCHES = math.log(67_149_106_137_567_626)
 TABLE = np.array([[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0], [0, 0, 0, 1]])
 
 
-def assert_estimates(model, log_z, rtol=0.02, rng=0):
-    result = bo.estimate(model, rtol=rtol, rng=rng)
+def assert_estimates(model, log_z, rtol=0.02, rng=0, **options):
+    result = bo.estimate(model, rtol=rtol, rng=rng, **options)
     assert result.stderr <= rtol
     assert abs(result.log_z - log_z) <= 4 * result.stderr + 1e-11 * abs(log_z) + 1e-12
+    return result
 
 
 class ChooseTwo(bo.Node):
@@ -145,13 +147,68 @@ def test_an_unchecked_table_keeps_both_of_its_modes():
     assert_estimates(bo.StableModel([blocks], [blocks]), math.log(1 + 1.5**2))
 
 
-def test_many_independent_parts():
-    blocks = np.random.default_rng(0).random((100, 3, 3))
+def small_blocks(count):
+    """A block-diagonal matrix, and the logarithm of its permanent."""
+    blocks = np.random.default_rng(0).random((count, 3, 3))
     orders = list(itertools.permutations(range(3)))
     log_z = np.log(blocks[:, range(3), orders].prod(axis=2).sum(axis=1)).sum()
-    model = bo.models.permanent(sp.block_diag(list(blocks)))
-    assert_estimates(model, log_z, rtol=0.05)
+    return sp.block_diag(list(blocks)), log_z
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_a_few_small_parts_are_sampled(count):
+    matrix, log_z = small_blocks(count)
+    assert assert_estimates(bo.models.permanent(matrix), log_z, rtol=0.05).size > 0
+
+
+def test_many_small_parts_are_counted():
+    matrix, log_z = small_blocks(100)
+    model = bo.models.permanent(matrix)
+    result = bo.estimate(model, rtol=1e-9)
+    assert (result.log_z, result.stderr, result.size) == (pytest.approx(log_z, abs=1e-9), 0, 0)
     assert bo.sample(model, 200, rng=0).ess > 80
+
+
+def test_a_large_part_among_many_small_ones_is_sampled():
+    matrix, log_z = small_blocks(1000)
+    model = bo.models.permanent(sp.block_diag([matrix, 2 * (1 - np.eye(30)), [[7]]]))
+    log_z += 30 * math.log(2) + math.lgamma(31) - 1 + math.log(7)
+    assert assert_estimates(model, log_z, bethe=bo.spa(model)).size > 0
+
+
+def test_counted_parts_may_share_a_node_with_sampled_ones():
+    """A chain of 60 triangles and one bundle of 300 parallel edges."""
+    ends = [(2 * k + a, 2 * k + b) for k in range(60) for a, b in ((0, 1), (1, 2), (0, 2))]
+    ends += [(120, 121)] * 300
+    threes = [
+        bo.Table(range(k, k + 3), {(k, k + 1): 1, (k, k + 2): 2, (k + 1, k + 2): 4})
+        for k in range(0, 180, 3)
+    ]
+    model = bo.StableModel(
+        [bo.SpanningTree(range(len(ends)), ends)],
+        [*threes, bo.Cardinality(range(180, len(ends)), 1)],
+    )
+    assert assert_estimates(model, 60 * math.log(7) + math.log(300), rtol=0.05).size > 0
+
+
+def test_uneven_dense_weights_need_few_particles():
+    model = bo.models.permanent(np.random.default_rng(0).lognormal(0, 2, (60, 60)))
+    result = bo.estimate(model, rtol=0.03, rng=0, max_particles=8000)
+    assert result.log_z == pytest.approx(bo.corrected(model).log_z, abs=0.15)
+
+
+def test_a_hopeless_job_is_refused_after_a_small_share_of_the_budget(monkeypatch):
+    particles, run = [], Sampler.run
+
+    def counted_run(self, count, size, digest):
+        particles.append(count * size)
+        return run(self, count, size, digest)
+
+    monkeypatch.setattr(Sampler, "run", counted_run)
+    matrix = sp.random_array((300, 300), density=0.03, rng=0) + sp.eye_array(300)
+    with pytest.raises(bo.ConvergenceError, match=r"out of reach.*bo\.exact"):
+        bo.estimate(bo.models.permanent(matrix), rng=0, max_particles=1e6)
+    assert sum(particles) < 2e4
 
 
 def test_error_bars_are_calibrated_and_the_mean_is_unbiased():

@@ -1,4 +1,4 @@
-"""An unbiased estimate of Z, with an error bar from independent islands."""
+"""An estimate of Z, with an error bar from independent islands, each of which is unbiased."""
 
 import math
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ from betheopt.report import Summary, format_exp
 from betheopt.result import Result
 from betheopt.stable.answer import settled
 from betheopt.stable.model import StableModel
+from betheopt.stable.sampling.division import divided
 from betheopt.stable.sampling.sampler import Islands, Sampler, generator
 
 _FEWEST_ISLANDS = 64
 _MOST_ISLANDS = 4096
 _CALM = 0.25  # Islands whose relative variance is below this have no heavy tail to hide.
+_FIRST_PILOT = 0.01  # its greatest share of the budget
 _MARGIN = 1.5  # on the pilot's variance, so that the main run seldom needs extending
 # Even weights do not rule out a configuration that no particle met, so no error bar assumes less
 # than this relative variance per particle.
@@ -31,12 +33,12 @@ _CHEAP_RUNS = (2**15, 1e7), (2**12, 3e8)
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Estimate(Summary):
-    """An unbiased estimate exp(`log_z`) of the partition function.
+    """An estimate exp(`log_z`) of the partition function.
 
     Attributes:
         log_z: Its logarithm; -inf if no configuration is valid.
         stderr: Its relative standard error, which is the standard error of `log_z`.
-        size: The number of particles behind it; 0 if presolve gave the exact value.
+        size: The number of particles behind it; 0 if the value is exact.
         ess: The effective sample size, size / (1 + the relative variance per particle).
     """
 
@@ -54,7 +56,7 @@ class Estimate(Summary):
 
     def lines(self) -> Iterator[str]:
         source = f"{self.size:,} particles, effective size {self.ess:,.0f}"
-        yield f"Estimated partition function ({source if self.size else 'exact, by presolve'})"
+        yield f"Estimated partition function ({source if self.size else 'exact, with no sampling'})"
         value = f"Z = {format_exp(self.log_z)} ± {100 * self.stderr:.2g}%"
         yield f"  log Z = {self.log_z:.11g} ± {self.stderr:.2g}, {value}"
 
@@ -103,6 +105,8 @@ def estimate(
 ) -> Estimate:
     """Z to the relative standard error `rtol`. A separate pilot fixes the number of particles.
 
+    The estimate is unbiased, except that a main run which misses `rtol` is extended.
+
     Args:
         model: A real-stable model.
         rtol: The goal for `stderr`.
@@ -116,26 +120,27 @@ def estimate(
     if not (isinstance(rtol, Real) and 0 < rtol < 1):
         raise ModelError(f"rtol must lie between 0 and 1, not {rtol!r}")
     rng = generator(rng, max_particles)
+    model, log_factor = divided(model)
     if known := settled(model):
-        return Estimate(log_z=known.log_z_bethe, stderr=0.0, size=0, ess=0.0)
+        return Estimate(log_z=known.log_z_bethe + log_factor, stderr=0.0, size=0, ess=0.0)
     sampler = Sampler(model, rng, max_particles, bethe)
+    log_scale, floor = sampler.plan.log_scale + log_factor, sampler.floor + log_factor
     size, pilot = _pilot(sampler, rtol)
-    result = pilot.estimate(size, sampler.plan.log_scale)
     needed = max(size * pilot.variances.sum(), sampler.strain, _LEAST_VARIANCE) / rtol**2
     if pilot.variances.max() > _CALM or needed > sampler.budget:
-        raise _short_of_budget(sampler, needed, rtol, result)
+        raise _short_of_budget(sampler, needed, rtol, pilot.estimate(size, log_scale))
 
     cheap = max(min(count, work / sampler.plan.cost) for count, work in _CHEAP_RUNS)
     total = min(max(_MARGIN * needed, cheap), sampler.budget)
     size = int(min(max(size, total / _MOST_ISLANDS), sampler.largest))
     tally = _run(sampler, max(math.ceil(total / size), _FEWEST_ISLANDS), size)
-    while (result := tally.estimate(size, sampler.plan.log_scale)).stderr > rtol:
+    while (result := tally.estimate(size, log_scale)).stderr > rtol:
         needed = result.size * (result.stderr / rtol) ** 2
         if needed > sampler.budget:
             raise _short_of_budget(sampler, needed, rtol, result)
         more = min(_MARGIN * needed, sampler.budget) - result.size
         tally = tally.merged(_run(sampler, math.ceil(more / size), size))
-    if result.log_z + 6 * result.stderr < sampler.floor - 1e-12 * abs(sampler.floor):
+    if result.log_z + 6 * result.stderr < floor - 1e-12 * abs(floor):
         raise ConvergenceError("the particles missed most of the weight; use bo.bounds", result)
     return result
 
@@ -148,14 +153,15 @@ def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
     """An island size at which the islands are calm, or the last one that was worth trying."""
     largest = max(min(sampler.largest, sampler.budget // (3 * _FEWEST_ISLANDS)), 1)
     parts = len(sampler.plan.program.parts) - 1
-    size = min(4 + int(20 * sampler.strain / parts), largest)
-    if sampler.strain / rtol**2 > 2 * sampler.budget:
-        size = largest = min(size, 1 + largest // 100)  # enough to say how far off the goal is
+    first = 1 + int(_FIRST_PILOT * sampler.budget / _FEWEST_ISLANDS)
+    size = min(4 + int(20 * sampler.strain / parts), first, largest)
     while True:
         tally = _run(sampler, _FEWEST_ISLANDS, size)
-        worst = tally.variances.max()
-        hopeless = size * np.minimum(tally.variances, 1).sum() / rtol**2 > 4 * sampler.budget
-        if worst <= _CALM / 2 or size == largest or hopeless:
+        # A variance of c for each particle compounds to at most exp(c / size) - 1 for an island.
+        least = size * np.log1p(np.minimum(tally.variances, _FEWEST_ISLANDS))
+        needed = max(least.sum() / _MARGIN, sampler.strain) / rtol**2
+        hopeless = needed > sampler.budget or least.max() / _MARGIN > _CALM * largest
+        if tally.variances.max() <= _CALM / 2 or size == largest or hopeless:
             return size, tally
         size = min(4 * size, largest)
 
@@ -163,14 +169,13 @@ def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
 def _short_of_budget(
     sampler: Sampler, needed: float, rtol: float, result: Estimate
 ) -> ConvergenceError:
-    if math.isinf(result.stderr):
-        return ConvergenceError(
-            f"none of {result.size:,} particles reached a valid configuration; use bo.bounds"
-        )
-    advice = "the weights are too uneven for an error bar; use bo.bounds"
-    if needed > sampler.budget:
-        advice = (
-            f"it needs at least {needed:.1e} particles, and the budget is {sampler.budget:.1e}; "
-            "try a larger rtol or max_particles, or bo.corrected"
-        )
-    return ConvergenceError(f"rtol={rtol:g} is out of reach: {advice}", result)
+    alive, cause = math.isfinite(result.stderr), "the weights are too uneven for an error bar"
+    if not alive:
+        cause = f"none of {result.size:,} particles reached a valid configuration"
+    elif needed > sampler.budget:
+        cause = f"it needs at least {needed:.1e} particles, and the budget is {sampler.budget:.1e}"
+    return ConvergenceError(
+        f"rtol={rtol:g} is out of reach: {cause}; try a larger rtol or max_particles, "
+        "bo.corrected, bo.bounds, or bo.exact if the model's parts are small",
+        result if alive else None,
+    )

@@ -26,12 +26,14 @@ def orders(guide: Point) -> Iterator[tuple[int, Ints]]:
     banded = np.split(np.argsort(reverse_cuthill_mckee(graph)), shape[:1])
     for leader, (side, own) in enumerate(zip(sides, (links, links.T.tocsr()), strict=True)):
         totals = side.reduce(np.add, variances)
-        yield leader, np.argsort(np.argsort(-totals.round(3), kind="stable"))
+        by_variance = np.argsort(np.argsort(-totals.round(3), kind="stable"))
+        yield leader, by_variance
+        sparse = 2 * own.nnz < math.prod(shape)
         if len(totals) > 1:
-            yield leader, banded[leader]
+            # Where all nodes compete, the least choosy go last, since any leftovers suit them.
+            yield leader, banded[leader] if sparse else by_variance.max() - by_variance
         pairs = np.square(np.bincount(own.indices)).sum()
-        sparse = 2 * own.nnz < math.prod(shape) and pairs < _URGENCY_PAIRS
-        if sparse and len(totals) <= _URGENCY_NODES:
+        if sparse and pairs < _URGENCY_PAIRS and len(totals) <= _URGENCY_NODES:
             yield leader, _by_urgency(own, totals, int(np.argmin(banded[leader])))
 
 
