@@ -117,3 +117,10 @@ def as_generator(rng: Any) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
         raise ModelError(f"rng must be a seed or a NumPy generator, not {rng!r}") from error
+
+
+def has_twin(first: Ints, second: Ints) -> Ints:
+    """The entries of `first` at which a pair (first, second) occurs more than once."""
+    width = int(second.max(initial=0)) + 1
+    pairs = np.sort(first * width + second)
+    return pairs[1:][pairs[1:] == pairs[:-1]] // width

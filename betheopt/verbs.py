@@ -142,7 +142,7 @@ def corrected(model: Any, **options: Any) -> "Corrected":
 
 
 def estimate(model: Any, rtol: float = 0.01, rng: Any = None, **options: Any) -> "Estimate":
-    """An unbiased estimate of Z, to the relative standard error `rtol`, by importance sampling."""
+    """Z to the relative standard error `rtol`, by importance sampling."""
     return _implementation("estimate", model)(model, rtol=rtol, rng=rng, **options)
 
 

@@ -75,9 +75,11 @@ class Report:
         self.data["exact"] = {"log_z": _finite(exact.log_z), "count": count}
 
     def estimate(self, estimate: Any) -> None:
+        how = f"with a standard error of {estimate.stderr:.2%}, by importance sampling"
         self.lines.append(
-            f"Z is about {format_exp(estimate.log_z)}, with a standard error of "
-            f"{estimate.stderr:.2%}, by importance sampling (log Z = {estimate.log_z:.8g})"
+            f"Z is about {format_exp(estimate.log_z)}, "
+            f"{how if estimate.size else 'counted with no need to sample'} "
+            f"(log Z = {estimate.log_z:.8g})"
         )
         self.data["estimate"] = {
             "log_z": estimate.log_z,

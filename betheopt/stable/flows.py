@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components, maximum_bipartite_matching, maximum_flow
+from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from betheopt.arrays import Ints, Mask
 from betheopt.kernels import kernel
@@ -23,10 +23,6 @@ def largest_flow(left: Side, right: Side, forced: Mask, forbidden: Mask) -> Mask
     guess, unmet = _fill(left.edges, left.starts, right.owner, is_free, supply, demand)
     if guess.sum() >= supply[~left.optional].sum() and not unmet[~right.optional].any():
         return guess
-    if max(supply.max(initial=0), demand.max(initial=0)) == 1:
-        return _matching(
-            left, right, is_free & (supply > 0)[left.owner] & (demand > 0)[right.owner]
-        )
     return _network_flow(left, right, np.flatnonzero(is_free), supply, demand)
 
 
@@ -69,16 +65,11 @@ def _fill(
     return chosen, unmet
 
 
-def _matching(left: Side, right: Side, usable: Mask) -> Mask:
-    """Hopcroft and Karp's algorithm, which needs far less memory than a general flow."""
-    rows, columns = left.owner[usable].astype(np.int32), right.owner[usable].astype(np.int32)
-    shape = len(left.ranks), len(right.ranks)
-    graph = sp.csr_array((usable[usable], (rows, columns)), shape=shape)
-    return usable & (maximum_bipartite_matching(graph, "column")[left.owner] == right.owner)
-
-
 def _network_flow(left: Side, right: Side, free: Ints, supply: Ints, demand: Ints) -> Mask:
-    """A dummy node on each side absorbs the slack."""
+    """Dinic's algorithm. A dummy node on each side absorbs the slack.
+
+    SciPy's bipartite matching would take less memory, but minutes on a large lattice.
+    """
     rows, columns = np.arange(len(supply)), len(supply) + np.arange(len(demand))
     source, sink, giver, taker = len(rows) + len(columns) + np.arange(4)
     tails, heads = left.owner[free], columns[right.owner[free]]

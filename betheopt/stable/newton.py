@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, gmres, spilu
 
-from betheopt.arrays import Floats, owners
+from betheopt.arrays import Floats, Ints, owners
 from betheopt.stable.side import Side
 
 _NUDGE = 3e-5  # balances the truncation and the round-off of central differences
@@ -54,24 +54,40 @@ def newton_steps(
 def sensitivity(side: Side, fields: Floats) -> sp.csr_array:
     """Minus the Jacobian of a side's messages: a substochastic matrix with one block a node.
 
-    One nudge gives a column of every block. Of a large node we take only the columns of the edges
-    that are closest to being swapped, since they move its messages most.
+    Of a large node we take only the columns of the edges that are closest to being swapped, since
+    they move its messages most.
     """
-    node_of, degrees = owners(side.starts), np.diff(side.starts)
+    degrees = np.diff(side.starts)
     width = min(int(degrees.max()), max(8, 20_000 // side.size))
     logits = fields + side.messages(fields)[0]
-    by_belief = side.edges[np.lexsort((-logits[side.edges], node_of))]
+    by_belief = side.edges[np.lexsort((-logits[side.edges], owners(side.starts)))]
     first = side.starts[:-1] + np.clip(side.ranks - width // 2, 0, np.maximum(degrees - width, 0))
-    entries = []
-    for offset in range(width):
-        nudged = by_belief[np.minimum(first + offset, side.size - 1)]
-        nudge = np.zeros(side.size)
-        nudge[nudged[offset < degrees]] = _NUDGE
+
+    def apply(direction: Floats) -> Floats:
+        nudge = _NUDGE * direction
         slopes = (side.messages(fields - nudge)[0] - side.messages(fields + nudge)[0]) / (
             2 * _NUDGE
         )
-        rows = np.flatnonzero((np.abs(slopes) > 1e-10) & (nudge == 0))
-        entries.append((slopes[rows], rows, nudged[side.owner[rows]]))
+        return np.where(np.abs(slopes) > 1e-10, slopes, 0.0)
+
+    return block_matrix(side, apply, by_belief, first, width)
+
+
+def block_matrix(
+    side: Side, apply: Callable[[Floats], Floats], edges: Ints, first: Ints, width: int
+) -> sp.csr_array:
+    """Columns `edges[first[k]:][:width]` of each node k's block of a linear map, off the diagonal.
+
+    Nodes do not interact, so one product gives a column of every block.
+    """
+    degrees, entries = np.diff(side.starts), []
+    for offset in range(width):
+        columns = edges[first + np.minimum(offset, degrees - 1)]
+        direction = np.zeros(side.size)
+        direction[columns[offset < degrees]] = 1
+        values = apply(direction)
+        rows = np.flatnonzero((values != 0) & (direction == 0) & (offset < degrees)[side.owner])
+        entries.append((values[rows], rows, columns[side.owner[rows]]))
     values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
     return sp.csr_array((values, (rows, columns)), shape=(side.size, side.size))
 

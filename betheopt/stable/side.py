@@ -50,6 +50,11 @@ class Side:
         """Node k has `edges[starts[k]:starts[k + 1]]`."""
         return offsets(self._joined(lambda batch: np.diff(batch.starts)))
 
+    @property
+    def first_edges(self) -> Ints:
+        """One edge of each node."""
+        return self.edges[self.starts[:-1]]
+
     @cached_property
     def owner(self) -> Ints:
         """The node that each edge belongs to."""

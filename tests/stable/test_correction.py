@@ -12,7 +12,7 @@ from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
-from betheopt.stable.bounds.anchor import Anchor
+from betheopt.stable.anchor import Anchor
 from betheopt.stable.correction import series
 from betheopt.stable.correction.operators import Linearisation
 

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from random_models import FAMILIES, random_model, random_node
@@ -86,3 +87,11 @@ def test_margins_are_feasible_as_gale_and_ryser_say(seed):
     demands = np.cumsum(np.sort(cols)[::-1])
     possible = all(demands[k] <= np.minimum(rows, k + 1).sum() for k in range(5))
     assert (bo.models.contingency_table(rows, cols).witness is None) == possible
+
+
+def test_a_large_lattice_is_presolved():
+    """Depth-first matching can take exponential time on this board."""
+    cells = sp.kronsum(*[sp.eye_array(200, k=1) + sp.eye_array(200, k=-1)] * 2, format="csr")
+    black = np.indices((200, 200)).sum(axis=0).ravel() % 2 == 0
+    model = bo.models.permanent(cells[black][:, ~black])
+    assert len(model.reduction.free) == 2 * 200 * 199

@@ -8,13 +8,13 @@ from scipy.special import expit
 
 from betheopt.arrays import Floats
 from betheopt.result import Bounds, Result
+from betheopt.stable.anchor import Anchor, Parts
 from betheopt.stable.answer import settled
-from betheopt.stable.bounds.anchor import Anchor, Parts
 from betheopt.stable.bounds.entropy import ROUND_OFF, entropy_bounds
 from betheopt.stable.bounds.permanents import anari_rezaei, bregman, permanent_parts
-from betheopt.stable.bounds.tempering import tempered
 from betheopt.stable.certificate import Point
 from betheopt.stable.model import StableModel
+from betheopt.stable.tempering import tempered
 
 
 def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:

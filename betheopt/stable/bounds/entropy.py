@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import expit
 
 from betheopt.arrays import Floats, Ints
-from betheopt.stable.bounds.anchor import Parts, nodes_of, typical_messages
-from betheopt.stable.bounds.descent import descend
+from betheopt.stable.anchor import Parts, typical_messages
 from betheopt.stable.bounds.peaks import Peaks, small_diagram
 from betheopt.stable.certificate import Point, Reading
+from betheopt.stable.lbfgs import minimise
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.protocol import Node
@@ -36,7 +36,7 @@ def entropy_bounds(
     free, peaks = model.reduction.free, []
     for side, whole in ((point.core.left, model.left), (point.core.right, model.right)):
         # Presolve's minors of a spanning-tree node do not say that they are trees too.
-        peaks.append(Peaks(side, flat=nodes_of(whole, SpanningTree)[whole.owner[free]]))
+        peaks.append(Peaks(side, flat=whole.nodes_of(SpanningTree)[whole.owner[free]]))
     diagrams = [diagram for diagram in map(small_diagram, peaks) if diagram]
     for number in (0, 1):
         bound = _EntropyBound(point, parts, number, peaks[1 - number])
@@ -60,7 +60,7 @@ class _EntropyBound:
         self.peaks = peaks
         heard = (point.right, point.left)[number]
         # Some best λ is constant on each cardinality node, so its edges share one unknown.
-        shared = nodes_of(other, Cardinalities)[other.owner]
+        shared = other.nodes_of(Cardinalities)[other.owner]
         loose = np.flatnonzero(~shared)
         self.unknowns: Ints = other.owner.copy()
         self.unknowns[loose] = len(other.ranks) + np.arange(len(loose))
@@ -75,7 +75,7 @@ class _EntropyBound:
         unknowns, curvatures = np.minimum(self.start, self.limits), self.variances + 0.01
         for temperature in self.peaks.temperatures:
             evaluate = partial(self._smoothed, temperature=temperature)
-            unknowns = descend(evaluate, unknowns, self.limits, curvatures, self.labels, self.cost)
+            unknowns = minimise(evaluate, unknowns, self.limits, curvatures, self.labels, self.cost)
         return unknowns[self.unknowns]
 
     def at(self, shifts: Floats) -> Floats:

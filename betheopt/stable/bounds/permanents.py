@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.special import gammaln
 
-from betheopt.arrays import Floats, Mask, owners
-from betheopt.stable.bounds.anchor import Parts, has_twin, nodes_of
+from betheopt.arrays import Floats, Mask, has_twin, owners
+from betheopt.stable.anchor import Parts
 from betheopt.stable.bounds.entropy import ROUND_OFF
 from betheopt.stable.certificate import Core
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -16,7 +16,7 @@ def permanent_parts(core: Core, parts: Parts) -> Mask:
     """The parts in which every node takes exactly one edge, and no two edges are parallel."""
     permanents = np.ones(parts.total, dtype=bool)
     for side, labels in zip((core.left, core.right), parts.nodes, strict=True):
-        takes_one = nodes_of(side, Cardinalities) & (side.ranks == 1) & ~side.optional
+        takes_one = side.nodes_of(Cardinalities) & (side.ranks == 1) & ~side.optional
         permanents[labels[~takes_one]] = False
     if permanents.any():
         permanents[parts.nodes[0][has_twin(core.left.owner, core.right.owner)]] = False

@@ -16,8 +16,8 @@ from betheopt.arrays import Floats
 from betheopt.errors import ModelError
 from betheopt.report import Summary, format_exp
 from betheopt.result import Bounds, Result
+from betheopt.stable.anchor import Anchor
 from betheopt.stable.answer import settled
-from betheopt.stable.bounds.anchor import Anchor
 from betheopt.stable.bounds.bracket import bethe_ceilings, bounds, bracket, upper_bounds
 from betheopt.stable.correction.series import ORDERS, Series, trace_series
 from betheopt.stable.model import StableModel

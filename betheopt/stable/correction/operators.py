@@ -4,11 +4,14 @@ S = I - D⁻¹C for the side's covariance C, so M is similar to A_right A_left. 
 the fields, which works for every family of nodes and never forms a matrix unless asked to.
 """
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 
 from betheopt.arrays import Floats
 from betheopt.stable.certificate import Point
+from betheopt.stable.newton import block_matrix
 
 _NUDGES = 1e-6, 1e-4  # for forward and for central differences
 
@@ -36,14 +39,6 @@ class Linearisation:
         return int(max(left.sum(), right.sum())), int(left @ right)
 
     def matrix(self, number: int) -> sp.csr_array:
-        """S itself. Nodes do not interact, so one nudge gives a column of every block."""
-        side = self.sides[number]
-        degrees, blocks = np.diff(side.starts), []
-        for offset in range(degrees.max()):
-            nudged = side.edges[side.starts[:-1] + np.minimum(offset, degrees - 1)]
-            nudge = np.zeros(self.size)
-            nudge[nudged[offset < degrees]] = 1
-            rows = np.flatnonzero((offset < degrees)[side.owner] & (nudge == 0))
-            blocks.append((self.apply(number, nudge)[rows], rows, nudged[side.owner[rows]]))
-        values, rows, columns = map(np.concatenate, zip(*blocks, strict=True))
-        return sp.csr_array((values, (rows, columns)), shape=(self.size, self.size))
+        """S itself."""
+        side, apply = self.sides[number], partial(self.apply, number)
+        return block_matrix(side, apply, side.edges, side.starts[:-1], np.diff(side.starts).max())

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from betheopt.arrays import Floats
-from betheopt.stable.bounds.anchor import Parts, has_twin
+from betheopt.arrays import Floats, has_twin
+from betheopt.stable.anchor import Parts
 from betheopt.stable.certificate import Point
 from betheopt.stable.correction.operators import Linearisation
 

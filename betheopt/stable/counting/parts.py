@@ -127,7 +127,7 @@ def parts_of(reduction: Reduction) -> tuple[Reduction, list[Part]]:
 
 def _untied(side: Side, other: Side, labels: Ints) -> Side:
     """Cut up each counter that only adds up the ranks of all the other side's nodes in its part."""
-    own, others = (labels[nodes.edges[nodes.starts[:-1]]] for nodes in (side, other))
+    own, others = (labels[nodes.first_edges] for nodes in (side, other))
     ties = (np.bincount(own) == 1) & (np.bincount(others) > 1)
     ties &= np.bincount(others, other.optional) == 0
     cut = ties[own] & side.nodes_of(Cardinalities) & ~side.optional
@@ -186,4 +186,4 @@ def _log_bases(side: Side) -> Floats:
 def _log_states(side: Side, counters: Mask, labels: Ints) -> Floats:
     """For each connected part, a bound on the joint states of its nodes on one side."""
     logs = np.where(counters, np.log1p(side.ranks), _log_bases(side))
-    return np.bincount(labels[side.edges[side.starts[:-1]]], logs)
+    return np.bincount(labels[side.first_edges], logs)

@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 from scipy.special import log_expit
 
-from betheopt.arrays import Floats, Ints, Mask, offsets
-from betheopt.stable.bounds.anchor import Parts, has_twin, nodes_of, typical_messages
+from betheopt.arrays import Floats, Ints, Mask, has_twin, offsets
+from betheopt.stable.anchor import Parts, typical_messages
 from betheopt.stable.bounds.peaks import is_listable
 from betheopt.stable.certificate import Point
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -130,7 +130,7 @@ def _matrix_nodes(side: Side) -> Mask:
 
 def _drawn_nodes(lead: Side, follow: Side) -> Mask:
     """The cardinality nodes whose edges all go to different automata, which are independent."""
-    drawn = nodes_of(lead, Cardinalities)
+    drawn = lead.nodes_of(Cardinalities)
     drawn[has_twin(lead.owner, follow.owner)] = False
     drawn[lead.owner[_matrix_nodes(follow)[follow.owner]]] = False
     return drawn
@@ -160,7 +160,9 @@ class _Tracker:
             openers = batch.edges[reading[batch.starts[:-1]]]
             if _is_matrix(batch):
                 self.roots[openers, end], self.dimensions[batch.edges, end] = 0, batch.ranks[0]
-                self.vectors[batch.edges, end, : batch.ranks[0]] = _whitened(batch, fields)
+                self.vectors[batch.edges, end, : batch.ranks[0]] = batch.frame(
+                    fields[batch.edges]
+                ).T
             elif own.any():
                 roots, moves, chances = automata(batch, own, reading, fields[batch.edges])
                 moves += self.states
@@ -186,14 +188,6 @@ class _Tracker:
             values[self.order] for values in (self.slots, self.roots, self.dimensions, self.vectors)
         )
         return slots, roots, moves, chances, dimensions, vectors, self.widths
-
-
-def _whitened(node: Determinantal, fields: Floats) -> Floats:
-    """Rows q with P(S) = det(q_S)². A heavy base's tableau keeps wide fields well conditioned."""
-    scores = fields[node.edges] + node.log_lengths
-    matrix, pivots, _ = node.tableau(scores)
-    ratios = np.where(matrix == 0, 0.0, scores - scores[pivots, None])
-    return np.linalg.qr((matrix * np.exp(ratios / 2)).T)[0]
 
 
 def _share_slots(opens: Ints, closes: Ints) -> Ints:

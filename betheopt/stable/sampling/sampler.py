@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from betheopt.arrays import Floats, Ints, Mask
+from betheopt.arrays import Floats, Ints, Mask, as_generator
 from betheopt.errors import ModelError, TooLargeError
 from betheopt.kernels import in_threads
 from betheopt.progress import progress
 from betheopt.result import Result
-from betheopt.stable.bounds.anchor import Anchor
-from betheopt.stable.bounds.tempering import tempered
+from betheopt.stable.anchor import Anchor
 from betheopt.stable.model import StableModel
 from betheopt.stable.sampling.orders import orders
 from betheopt.stable.sampling.particles import run_islands
 from betheopt.stable.sampling.plan import Plan, plan
+from betheopt.stable.tempering import tempered
 
 Digest = TypeVar("Digest")
 
@@ -103,10 +103,7 @@ def generator(rng: Any, max_particles: Any) -> np.random.Generator:
     given = max_particles is not None
     if given and not (isinstance(max_particles, Real) and 1 <= float(max_particles) < math.inf):
         raise ModelError(f"max_particles must be a positive number, not {max_particles!r}")
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"rng must be a seed or a NumPy generator, not {rng!r}") from error
+    return as_generator(rng)
 
 
 def _largest_island(candidate: Plan) -> int:

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from betheopt.arrays import Floats, Ints
-from betheopt.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.arrays import Floats, Ints, as_count
+from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.progress import progress
 from betheopt.report import Summary
 from betheopt.result import Result
@@ -131,9 +130,7 @@ def sample(
         ModelError: If no configuration is valid.
         ConvergenceError: If the budget does not allow usable weights.
     """
-    if not (isinstance(size, Integral) and not isinstance(size, bool) and size > 0):
-        raise ModelError(f"size must be a positive integer, not {size!r}")
-    size, rng = int(size), generator(rng, max_particles)
+    size, rng = as_count(size, "size"), generator(rng, max_particles)
     reduction = model.reduction
     if size > SIZE_LIMIT or size * model.layout.size > BITS_LIMIT:
         raise TooLargeError(

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.arrays import Floats, Ints, as_floats, refuse
+from betheopt.arrays import Floats, Ints, as_floats
 from betheopt.errors import ModelError
+from betheopt.frames import is_pandas
 from betheopt.report import Summary
-from betheopt.stable.layout import Labelled, Layout, Sparse, is_pandas
+from betheopt.stable.layout import Labelled, Layout, Sparse
 from betheopt.stable.model import StableModel
 
 _TIE = 1e-12  # Equal statistics may differ by round-off, relative to their size.
@@ -89,7 +90,7 @@ def null_test(own: Any, others: Sequence[Any], weights: Floats, alternative: str
 
 def imitator(model: StableModel, observed: Any) -> Callable[[Ints], Any]:
     """A function that puts 0/1 values, in edge order, into the form that `observed` has."""
-    _check_valid(model, observed)
+    model.chosen(observed, "observed")
     layout = model.layout
     if isinstance(observed, Mapping):
         edges = [layout.number(key) for key in observed]
@@ -119,16 +120,3 @@ def _shaper(layout: Layout, observed: Any) -> Callable[[Ints], Ints]:
 
 def _numbered(frame: Any) -> Any:
     return type(frame)(np.arange(frame.size).reshape(frame.shape), *frame.axes)
-
-
-def _check_valid(model: StableModel, observed: Any) -> None:
-    values = as_floats(model.layout.unwrap(observed, "observed"), "observed")
-    refuse((values != 0) & (values != 1), "observed", "must be 0 or 1", values)
-    chosen, complaint = values.ravel() == 1, "observed is not a configuration of the model"
-    for key in model.layout.keys(np.flatnonzero(np.where(chosen, model.forbidden, model.forced))):
-        raise ModelError(f"{complaint}: its value at {key!r} is ruled out")
-    for number, side in enumerate((model.left, model.right)):
-        broken = side.numbers[side.log_values(chosen) == -np.inf]
-        for name in model.layout.node_names(number, broken):
-            kind = model.layout.node_kinds[number]
-            raise ModelError(f"{complaint}: it breaks the constraint of {kind} {name!r}")

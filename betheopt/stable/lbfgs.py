@@ -13,7 +13,7 @@ _EVALUATIONS = 8, 150
 _NEGLIGIBLE = 1e-6  # a gain in a bound on log Z
 
 
-def descend(
+def minimise(
     evaluate: Callable[[Floats], tuple[Floats, Floats]],
     x: Floats,
     limits: Floats,

@@ -8,7 +8,8 @@ exact proposal, while a dense model, where Bethe is nearly right, is hardly chan
 
 import numpy as np
 
-from betheopt.stable.bounds.anchor import Anchor, has_twin, nodes_of, variance_shares
+from betheopt.arrays import has_twin
+from betheopt.stable.anchor import Anchor, variance_shares
 from betheopt.stable.certificate import Point, Reading
 from betheopt.stable.fields import balance
 from betheopt.stable.nodes.cardinality import Cardinalities
@@ -26,7 +27,7 @@ def tempered(anchor: Anchor) -> Point:
         return point
     core, readings = point.core, [point.left, point.right]
     sides = core.left, core.right
-    plain = np.logical_and(*(nodes_of(side, Cardinalities)[side.owner] for side in sides))
+    plain = np.logical_and(*(side.nodes_of(Cardinalities)[side.owner] for side in sides))
     floor = np.where(plain, 0.0, _HIDDEN_SHARE)
     # Parallel edges make a cycle of half the length, so each must resist twice as much.
     doubling = 1 + np.isin(core.left.owner, has_twin(core.left.owner, core.right.owner))

@@ -10,8 +10,8 @@ from betheopt.errors import ConvergenceError, ModelError
 from betheopt.result import Result
 from betheopt.settings import Settings
 from betheopt.stable.answer import StableResult
-from betheopt.stable.bounds.descent import descend
 from betheopt.stable.certificate import Core, Point, Reading
+from betheopt.stable.lbfgs import minimise
 from betheopt.stable.model import StableModel
 from betheopt.stable.side import Side
 from betheopt.stable.spa import spa
@@ -28,7 +28,7 @@ class Parts(NamedTuple):
     def of(cls, model: StableModel) -> "Parts":
         reduction = model.reduction
         edges = reduction.parts
-        left, right = (edges[s.edges[s.starts[:-1]]] for s in (reduction.left, reduction.right))
+        left, right = (edges[s.first_edges] for s in (reduction.left, reduction.right))
         return cls(int(edges.max()) + 1, edges, (left, right))
 
     def sum_edges(self, values: Floats) -> Floats:
@@ -88,7 +88,7 @@ def _most_diffuse(core: Core, parts: Parts) -> Point:
 
     u, ones = core.log_weights / 2, np.ones(len(parts.edges))
     for _ in range(3):  # Wide weights make the function nearly polyhedral, so restarts help.
-        u = descend(evaluate, u, np.inf * ones, ones / 2, parts.edges, len(u))
+        u = minimise(evaluate, u, np.inf * ones, ones / 2, parts.edges, len(u))
     return Point.at(core, u, core.log_weights - u)
 
 
@@ -103,16 +103,3 @@ def variance_shares(side: Side, logits: Floats) -> Floats:
 def typical_messages(side: Side, reading: Reading) -> Floats:
     """The one message for each node that best stands for all that it sends."""
     return side.reduce(np.add, variance_shares(side, reading.logits) * reading.messages)
-
-
-def has_twin(first: Ints, second: Ints) -> Ints:
-    """The entries of `first` at which a pair (first, second) occurs more than once."""
-    width = int(second.max(initial=0)) + 1
-    pairs = np.sort(first * width + second)
-    return pairs[1:][pairs[1:] == pairs[:-1]] // width
-
-
-def nodes_of(side: Side, family: type) -> Ints:
-    """Marks the nodes of one family, for a fast path."""
-    batches = side.batches
-    return np.repeat([isinstance(b, family) for b in batches], [len(b.ranks) for b in batches])
