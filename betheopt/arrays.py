@@ -34,6 +34,10 @@ def as_floats(values: ArrayLike, name: str) -> Floats:
         array = np.asarray(values)
         if array.dtype.kind in "cUSmM":
             raise TypeError(f"its entries have type {array.dtype.name}")
+        if array.dtype == object:
+            for index, value in np.ndenumerate(array):
+                if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
+                    raise TypeError(f"the entry at {list(index)} is {value!r}")
         return np.array(array, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ModelError(f"{name} must be an array of real numbers: {error}") from error

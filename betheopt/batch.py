@@ -44,6 +44,8 @@ def solve_many(
         raise ModelError(f"a stack of matrices has three axes, but this has shape {models.shape}")
     if not isinstance(models, Iterable):
         raise ModelError(f"solve_many takes a list of models, not a {type(models).__name__}")
+    if n_jobs == 0:
+        raise ModelError("n_jobs must be a number of workers, or -1 for all cores")
     waiting = deque(models)
     results: list[Any] = []
     workers = joblib.effective_n_jobs(n_jobs)

@@ -1,17 +1,22 @@
 """Compiled kernels: how they are declared, and how they share the cores."""
 
 import sys
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 THREADS: int = numba.config.NUMBA_NUM_THREADS
+_BLAS_LOCK = threading.RLock()
 
 # Reordered sums vectorise. Full fast-math would also assume that nothing is infinite.
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
@@ -60,6 +65,19 @@ def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Val
         return [work(item) for item in items]
     with ThreadPoolExecutor(THREADS) as pool:
         return list(pool.map(work, items))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Run small products on one thread: on a busy machine, BLAS's own take 100 times as long."""
+    # The limit is the whole process's, so overlapping callers would restore each other's.
+    with _BLAS_LOCK, _blas().limit(limits=1):
+        yield
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _CompileNotice(event.Listener):

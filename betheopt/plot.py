@@ -141,7 +141,11 @@ def _heat_map(ax: Axes, values: Any) -> None:
         values = np.full((len(rows), max(map(len, rows))), np.nan)
         for padded, row in zip(values, rows, strict=True):
             padded[: len(row)] = row
-    image = ax.imshow(values, cmap="Blues", vmin=0, vmax=np.nanmax(values) or 1, aspect="auto")
+    if not values.size:
+        raise ModelError("the model has no cells to plot")
+    image = ax.imshow(
+        values, cmap="Blues", vmin=0, vmax=np.nanmax(values, initial=0) or 1, aspect="auto"
+    )
     ax.figure.colorbar(image, ax=ax, label="probability")
     for axis, labels, rotation in zip((ax.yaxis, ax.xaxis), axes, (0, 90), strict=True):
         _label(axis, labels, rotation)

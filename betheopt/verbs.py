@@ -141,12 +141,12 @@ def corrected(model: Any, **options: Any) -> "Corrected":
     return _implementation("corrected", model)(model, **options)
 
 
-def estimate(model: Any, rtol: float = 0.01, rng: Any = None, **options: Any) -> "Estimate":
+def estimate(model: Any, rtol: float = 0.01, rng: Any = 0, **options: Any) -> "Estimate":
     """Z to the relative standard error `rtol`, by importance sampling."""
     return _implementation("estimate", model)(model, rtol=rtol, rng=rng, **options)
 
 
-def sample(model: Any, size: int, rng: Any = None, **options: Any) -> "Samples":
+def sample(model: Any, size: int, rng: Any = 0, **options: Any) -> "Samples":
     """`size` valid configurations of a real-stable model, with their importance weights."""
     return _implementation("sample", model)(model, size, rng=rng, **options)
 

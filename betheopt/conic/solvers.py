@@ -76,6 +76,9 @@ def solve_program(
     Raises:
         ConvergenceError: If no attempt gives a point or a proof that there is none.
     """
+    chosen = dict(settings.solver_opts or {})
+    if "eps" in chosen and solver_name(settings) == cp.SCS:  # CVXPY's name for both tolerances
+        chosen |= dict.fromkeys(("eps_abs", "eps_rel"), chosen.pop("eps"))
     rough = None
     failure = ""
     iterations, compile_time, solve_time = 0, 0.0, 0.0
@@ -83,10 +86,14 @@ def solve_program(
         if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
             break  # SCS's best is rougher than an interior-point method's worst.
         try:
-            run = _run(problem, solver, options | dict(settings.solver_opts or {}), point)
+            run = _run(problem, solver, options | chosen, point)
         except cp.SolverError as error:
             failure = str(error)
             continue
+        except (TypeError, ValueError) as error:
+            if not chosen:
+                raise
+            raise ModelError(f"{solver} refuses the options {chosen}: {error}") from error
         iterations += run.iterations
         compile_time += run.compile_time
         solve_time += run.solve_time

@@ -13,7 +13,6 @@ from betheopt.stable.certificate import Core, Point, Reading
 from betheopt.stable.newton import newton_steps, sensitivity
 from betheopt.stable.side import Side
 
-_UNDERFLOW = 750.0  # Beliefs with logits beyond this are exactly 0 or 1 as floats.
 _NEWTON_LIMIT = 100
 
 
@@ -60,13 +59,21 @@ def balance(point: Point) -> Point:
     def jacobian_at(u: Floats) -> sp.csr_array:
         return (sensitivity(core.left, u) + sensitivity(core.right, total - u)) / 2
 
+    least, stalls = np.inf, 0
     for u, residual in _iterate(residual_at, jacobian_at, point.left.fields, rate=0.9):
-        if np.abs(residual).max() < 1e-10 + 1e-14 * np.abs(u).max():
+        error = np.abs(residual).max()
+        least, stalls = (error, 0) if error < least / 2 else (least, stalls + 1)
+        # The logits of negligible beliefs may be slow to agree, and the bound does not need them.
+        if error < 1e-10 + 1e-14 * np.abs(u).max() or (
+            stalls > 8 and Point.at(core, u, total - u).bracket.feasible
+        ):
             break
     return Point.at(core, u, total - u)
 
 
-def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
+def stationary_points(
+    core: Core, u: Floats, depth: float, smooth: Callable[[Floats], None]
+) -> Iterator[Point]:
     """Newton's iterates for ∇F = 0, written as u = w + right's messages at w + left's."""
     w = core.log_weights
 
@@ -78,11 +85,13 @@ def stationary_points(core: Core, u: Floats) -> Iterator[Point]:
         return sensitivity(core.right, v) @ sensitivity(core.left, u)
 
     def wanted(u: Floats, residual: Floats) -> Floats:
-        """A belief that has reached its vertex need not run any further."""
+        """A belief whose logit is past `depth` need not run any further towards 0 or 1."""
         logits = Reading.of(core.left, u).logits
-        return np.where((np.abs(logits) > _UNDERFLOW) & (logits * residual > 0), 0.0, residual)
+        return np.where((np.abs(logits) > depth) & (logits * residual > 0), 0.0, residual)
 
-    return (Point.across(core, u) for u in newton_steps(residual_at, jacobian_at, u, wanted))
+    for iterate in newton_steps(residual_at, jacobian_at, u, wanted):
+        smooth(iterate)
+        yield Point.across(core, iterate)
 
 
 def centred(point: Point) -> Point:

@@ -117,7 +117,7 @@ class Labelled(Dense):
 
     def __init__(self, index: Any, columns: Any) -> None:
         super().__init__((len(index), len(columns)))
-        self.axes = index, columns
+        self.axes = index.copy(), columns.copy()  # An index has a name that can be changed.
 
     def number(self, key: Any) -> int:
         try:
@@ -131,7 +131,7 @@ class Labelled(Dense):
     def wrap(self, values: Floats) -> Any:
         import pandas as pd
 
-        return pd.DataFrame(super().wrap(values), *self.axes)
+        return pd.DataFrame(super().wrap(values), *(axis.copy() for axis in self.axes))
 
     def unwrap(self, values: Any, name: str, absent: float = 0.0) -> Any:
         if is_pandas(values, "DataFrame"):
@@ -144,7 +144,7 @@ class Labelled(Dense):
     def wrap_nodes(self, side: int, values: Floats) -> Any:
         import pandas as pd
 
-        return pd.Series(values, self.axes[side])
+        return pd.Series(values, self.axes[side].copy())
 
 
 class Sparse(Layout):

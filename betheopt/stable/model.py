@@ -156,6 +156,8 @@ class StableModel(Summary):
 
         It keeps all the edges and their weights, so its Z over this model's is a probability.
         """
+        if not hasattr(values, "items"):
+            raise ModelError("condition takes a mapping {edge: 0 or 1}")
         model = copy(self)
         model.forced, model.excluded = self.forced.copy(), self.excluded.copy()
         for key, value in values.items():

@@ -27,9 +27,10 @@ def newton_steps(
     x: Floats,
     wanted: Callable[[Floats, Floats], Floats] = lambda x, residual: residual,
 ) -> Iterator[Floats]:
-    """Yield the iterates. `wanted` may zero the entries of a residual that need no mending.
+    """Yield the iterates, which the caller may improve in place.
 
     `jacobian_at` may be approximate: it is the preconditioner, used only where GMRES needs one.
+    `wanted` may zero the entries of a residual that need no mending.
     """
     radius, last_step = np.full(len(x), 2.0), np.zeros(len(x))
     factorise = len(x) <= _ALWAYS_FACTORISE
@@ -38,11 +39,12 @@ def newton_steps(
         damping = np.abs(residual) / radius + 1e-9 + 1e-11 * np.abs(x)
         system = _linearised(residual_at, x, damping)
         if not factorise:
-            step, solved = _krylov(system, residual)
-            factorise = not solved and len(x) <= _NEVER_FACTORISE
+            step = _krylov(system, residual)
+            stalled = np.linalg.norm(system @ step - residual) > 0.03 * np.linalg.norm(residual)
+            factorise = bool(stalled) and len(x) <= _NEVER_FACTORISE
         if factorise:
             matrix = sp.csc_array(sp.diags_array(1 + damping) - jacobian_at(x))
-            step, _ = _krylov(system, residual, _inverse(matrix))
+            step = _krylov(system, residual, _inverse(matrix))
         step = np.clip(step, -radius.max(), radius.max())
         turned, long = step * last_step < 0, np.abs(step) > radius / 3
         radius[long & ~turned] *= 2
@@ -70,7 +72,16 @@ def sensitivity(side: Side, fields: Floats) -> sp.csr_array:
         )
         return np.where(np.abs(slopes) > 1e-10, slopes, 0.0)
 
-    return block_matrix(side, apply, by_belief, first, width)
+    matrix = block_matrix(side, apply, by_belief, first, width)
+    # The slow modes depend on the rows' true sums, so those columns stand in for the rest.
+    sums, true_sums = matrix.sum(axis=1), apply(np.ones(side.size))
+    return (
+        sp.csr_array(
+            matrix * np.divide(true_sums, sums, out=np.ones(side.size), where=sums > 1e-3)[:, None]
+        )
+        if width < degrees.max()
+        else matrix
+    )
 
 
 def block_matrix(
@@ -113,9 +124,9 @@ def _inverse(matrix: sp.csc_array) -> LinearOperator | None:
 
 def _krylov(
     system: LinearOperator, residual: Floats, inverse: LinearOperator | None = None
-) -> tuple[Floats, bool]:
+) -> Floats:
     """GMRES, preconditioned on the right so that it minimises the true residual."""
     memory = int(np.clip(_KRYLOV_FLOATS // len(residual), 8, 60))
     operator = system if inverse is None else system @ inverse
-    solution, failed = gmres(operator, residual, rtol=1e-3, restart=memory, maxiter=1)
-    return solution if inverse is None else inverse @ solution, not failed
+    solution, _ = gmres(operator, residual, rtol=1e-3, restart=memory, maxiter=1)
+    return solution if inverse is None else inverse @ solution

@@ -24,6 +24,7 @@ from betheopt.stable.scheme import Iterate, Scheme, handover
 from betheopt.stable.spa import propagate
 
 _PROGRAM_LIMIT = 200
+_NEWTON_ATTEMPTS = 3
 _PATIENCE = 8  # programs in a row that may fail to raise the value
 
 
@@ -44,8 +45,9 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
     point, bracket = search.best, search.bracket
     finished = warm is not None and is_optimal(point.bracket, settings)
     if settings.polish and advice is None and not finished:
-        point = search.polished()
-        bracket = point.bracket
+        polished = search.polished()
+        if is_optimal(polished.bracket, settings):
+            point, bracket = polished, polished.bracket
     converged = is_optimal(bracket, settings)
     history = Rows(search.history)
     result = answer(
@@ -72,6 +74,7 @@ class _Search:
         self.history: list[Step] = []
         self.lower, self.upper = -np.inf, upper
         self._polished: Point | None = None
+        self._attempts = 0
 
     @property
     def bracket(self) -> Bracket:
@@ -101,7 +104,9 @@ class _Search:
 
     def polished(self) -> Point:
         """Where Newton's method ends from the best point."""
-        if self._polished is None or not is_optimal(self._polished.bracket, self.settings):
+        unfinished = not (self._polished and is_optimal(self._polished.bracket, self.settings))
+        if self._polished is None or (unfinished and self._attempts < _NEWTON_ATTEMPTS):
+            self._attempts += 1
             with progress("Newton", "steps") as advance:
                 self._polished = polish(self.best, self.settings, lambda _: advance(), depth=700)
         return self._polished

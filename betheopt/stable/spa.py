@@ -3,6 +3,9 @@
 import math
 import time
 
+import numpy as np
+
+from betheopt.arrays import Floats
 from betheopt.errors import ConvergenceError
 from betheopt.progress import progress
 from betheopt.report import Rows
@@ -16,6 +19,8 @@ from betheopt.stable.sweeps import sweep
 
 _SWEEP_LIMIT = 10_000
 _FIRST_RUN = 40
+_SMOOTHING = 20  # sweeps after each Newton step
+_DIVERGED = 1e4  # Without stability, log-messages may grow exponentially.
 _CRAWL = 600  # Newton's method costs about as much as this many sweeps.
 _DAMPING = 0.25  # Undamped messages rotate for ever around a vertex or a tie.
 
@@ -76,6 +81,10 @@ def propagate(
             settings.report(history[-1])
             advance(count)
 
+        def smooth(u: Floats) -> None:
+            """Sweeps soon mend the local errors that a long Newton step leaves."""
+            sweep(core, u, _SMOOTHING, _DAMPING, goal)
+
         while budget > 0:
             run = min(budget, _FIRST_RUN if accelerate else 1)
             needed = _DAMPING if last_error < math.inf and accelerate else 0.0
@@ -85,11 +94,14 @@ def propagate(
             bracket = point.bracket
             if is_optimal(bracket, settings):
                 break
+            if model.stability == "unchecked" and np.abs(u).max() > _DIVERGED:
+                break
             allowed = settings.allowed_gap(bracket.lower)
             error = math.log(max(bracket.gap / allowed, bracket.disagreement / AGREEMENT))
             if count < run:
                 goal /= 10
             if accelerate and error * count > (last_error - error) * _CRAWL:
-                return polish(point, settings, record, min(budget, NEWTON_LIMIT)), history
+                limit = min(budget, NEWTON_LIMIT)
+                return polish(point, settings, record, limit, smooth=smooth), history
             last_error = error
     return point, history

@@ -166,6 +166,8 @@ def test_models_and_results_pickle():
         (lambda: permanent(np.ma.masked_equal(A, 0)), r"weights\[0, 2\] is masked"),
         (lambda: permanent([[1j]]), "real numbers"),
         (lambda: permanent([["1"]]), "real numbers"),
+        (lambda: permanent(pd.DataFrame([["1", "2"]])), r"entry at \[0, 0\]"),
+        (lambda: permanent(pd.DataFrame([[1, pd.NA]])), r"entry at \[0, 1\]"),
         (lambda: permanent([[1, 2], [3]]), "differ in length"),
         (lambda: permanent([1, 2]), "must be a matrix"),
         (lambda: permanent(A, log_weights=A), "either"),

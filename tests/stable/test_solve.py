@@ -229,3 +229,20 @@ def test_threads_may_solve_one_structure_at_once():
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(bo.ModelError, match=cause):
         bo.solve(random_permanent(3), **options)
+
+
+def test_scs_takes_cvxpys_option_eps_and_refuses_a_misspelt_one():
+    model = random_permanent(4)
+    assert bo.solve(model, solver="SCS", solver_opts={"eps": 1e-7}).status == "optimal"
+    for solver in ("SCS", "CLARABEL"):
+        with pytest.raises(bo.ModelError, match="max_itres"):
+            bo.solve(model, solver=solver, solver_opts={"max_itres": 5})
+
+
+def test_transport_on_a_line_ends_optimal_despite_its_ties():
+    x, y = np.random.default_rng(3).random((2, 40))
+    model = permanent(log_weights=-1000 * np.abs(x[:, None] - y))
+    results = [bo.spa(model), bo.solve(model), bo.solve(model, warm_start=False)]
+    values = [result.log_z_bethe for result in results]
+    assert np.ptp(values) <= max(result.gap for result in results)
+    assert min(values) > -1000 * np.abs(np.sort(x) - np.sort(y)).sum()

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from betheopt.arrays import Floats, Ints, Mask, as_array, as_floats, refuse
 from betheopt.errors import ModelError, TooLargeError
-from betheopt.kernels import finite_kernel
+from betheopt.kernels import finite_kernel, one_blas_thread
 from betheopt.simd import exp
 from betheopt.stable.nodes.protocol import Exchanges, Node
 from betheopt.stable.nodes.table import BASES_LIMIT, Tables, subsets
@@ -72,12 +72,13 @@ class Determinantal(Node):
         matrix, pivots, log_value = self.tableau(scaled_fields)
         matrix[:, pivots] = 0
         rows, row_logs, columns, column_logs = _weigh(matrix, scaled_fields / 2, pivots)
-        products = rows @ rows.T
-        lengths = np.exp(row_logs)
-        factor = np.linalg.cholesky(np.eye(len(pivots)) + lengths[:, None] * products * lengths)
-        whiten = np.linalg.inv(factor)  # SciPy has its own BLAS threads, which would fight these.
-        chances = _squares(whiten @ columns)
-        chances[pivots] = products.diagonal() - _squares(whiten @ (lengths[:, None] * products))
+        with one_blas_thread():
+            products = rows @ rows.T
+            lengths = np.exp(row_logs)
+            factor = np.linalg.cholesky(np.eye(len(pivots)) + lengths[:, None] * products * lengths)
+            whiten = np.linalg.inv(factor)
+            chances = _squares(whiten @ columns)
+            chances[pivots] = products.diagonal() - _squares(whiten @ (lengths[:, None] * products))
         column_logs[pivots] = row_logs
         with np.errstate(divide="ignore"):
             log_chances = np.log(chances) + 2 * column_logs

@@ -45,7 +45,9 @@ class Samples(Summary):
     def __len__(self) -> int:
         return len(self.log_weights)
 
-    def __getitem__(self, number: int) -> Any:
+    def __getitem__(self, number: int | slice) -> Any:
+        if isinstance(number, slice):
+            return [self[k] for k in range(len(self))[number]]
         return self.model.layout.wrap(self._unpacked(range(len(self))[number]))
 
     def _unpacked(self, rows: Any) -> Ints:
