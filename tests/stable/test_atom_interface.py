@@ -87,6 +87,32 @@ def test_the_minimum_is_the_bethe_partition_function(model):
     assert bo.free_energy(model, truth.marginals).value == pytest.approx(-truth.log_z_bethe)
 
 
+EDGELESS = {
+    "dense": (bo.models.matching(np.zeros((2, 0))), 0),
+    "sparse": (bo.models.matching(sp.csr_array((2, 3))), 0),
+    "no nodes": (bo.models.permanent(np.zeros((0, 0))), 0),
+    "weighted": (bo.StableModel([bo.AtMostOne([], 3.0)], []), -np.log(3)),
+    "no configuration": (bo.models.permanent(sp.csr_array((2, 2))), np.inf),
+}
+
+
+@pytest.mark.parametrize(("model", "constant"), EDGELESS.values(), ids=EDGELESS)
+def test_a_model_without_edges_is_a_constant(model, constant):
+    beta, y = model.variable(), cp.Variable()
+    F = bo.free_energy(model, beta)
+    for cost, constraints, value in [
+        (F, [], 0),
+        (bo.free_energy(model, 2 * beta), [beta >= 0], 0),
+        (F + atom()[0], [], -LOG_Z),
+        (F + y, [y >= 2 + cp.sum(beta)], 2),
+        (F, [cp.sum(beta) >= 1], np.inf),
+    ]:
+        problem = solved(cp.Minimize(cost), constraints)
+        assert problem.value == pytest.approx(constant + value, abs=1e-6)
+        assert problem.status == ("optimal" if problem.value < np.inf else "infeasible")
+    assert solved(cp.Minimize(F + y)).status == ("infeasible" if model.witness else "unbounded")
+
+
 ARGUMENTS = {
     "transpose": lambda: cp.Variable((4, 4)).T,
     "flat": lambda: cp.Variable(16),
@@ -222,5 +248,11 @@ def test_misuse_says_what_to_write(message, misuse):
 
 def test_the_rest_must_be_dcp():
     F, beta = atom()
-    with pytest.raises(cp.DCPError):
-        solved(cp.Minimize(F - cp.sum_squares(beta)))
+    squares = cp.sum_squares(beta)
+    for message, objective, constraints in [
+        (r"not convex .* write Minimize\(c \* F \+ convex\)", cp.Minimize(F - squares), []),
+        (r"not concave .* Maximize\(-c \* F \+ concave\)", cp.Maximize(squares - F), []),
+        ("only DCP constraints.* write convex <= concave", cp.Minimize(F), [squares >= 2]),
+    ]:
+        with pytest.raises(cp.DCPError, match=message):
+            solved(objective, constraints)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_models import FAMILIES, random_node
-from scipy.linalg import null_space
+from random_models import FAMILIES, random_model, random_node
+from scipy.linalg import block_diag, null_space
 from scipy.optimize import linprog, minimize
 from scipy.special import entr, xlogy
 
@@ -162,6 +162,46 @@ def test_a_minimum_at_a_vertex(corner):
     F = bo.free_energy(bo.models.permanent([[corner, 1], [1, 1]]), beta)
     value = cp.Problem(cp.Maximize(-F)).solve(method="bethe")
     assert value == pytest.approx(np.log(max(corner, 1)), abs=2e-7)
+
+
+def cycle(size, tie):
+    """Weights with two perfect matchings. F is -tie · β[0, 0] between them."""
+    weights = np.eye(size) + np.roll(np.eye(size), 1, axis=1)
+    weights[0, 0] = np.exp(tie)
+    return weights
+
+
+def check_minimum(model, truth, constraints=lambda beta: []):
+    beta = model.variable()
+    problem = cp.Problem(cp.Minimize(bo.free_energy(model, beta)), constraints(beta))
+    assert abs(problem.solve(method="bethe") - truth) <= gap_of(problem) + 1e-9
+    assert gap_of(problem) <= 1e-7 * max(1, abs(problem.value))
+
+
+@pytest.mark.parametrize("tie", [1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8])
+@pytest.mark.parametrize("size", [2, 12])
+def test_a_near_tie_on_a_cycle(size, tie):
+    model = bo.models.permanent(cycle(size, tie))
+    check_minimum(model, -tie)
+    check_minimum(model, -0.9 * tie, lambda beta: [beta[0, 0] <= 0.9])
+
+
+def test_a_near_tie_on_a_forced_face():
+    absent = cycle(3, 0) == 0
+    check_minimum(bo.models.permanent(cycle(3, 1e-5) + absent), -1e-5, lambda b: [b[absent] == 0])
+
+
+def test_near_ties_of_two_sizes_beside_a_curved_block():
+    model = bo.models.permanent(block_diag(cycle(2, 1e-4), cycle(3, 2e-6), np.ones((3, 3))))
+    check_minimum(model, -1e-4 - 2e-6 - np.log(64 / 27))
+
+
+@pytest.mark.parametrize(
+    ("seed", "size", "spread"), [(13, 7, 1e-5), (139, 8, 1e-6), (10007, 6, 1e-4), (10124, 8, 1e-3)]
+)
+def test_near_ties_at_other_nodes(seed, size, spread):
+    model = random_model(seed, size, spread)[0]
+    check_minimum(model, -bo.solve(model, tol=1e-10).log_z_bethe)
 
 
 def grid_trees(side):

@@ -37,6 +37,8 @@ class ConeForm:
         self._binding = data["b"] != np.inf
         self.b = np.where(self._binding, data["b"], 0.0)
         self._dims, self._columns = data["dims"], data[cp.settings.PARAM_PROB].var_id_to_col
+        # CVXPY drops variables with no entries, and would leave them without a value.
+        self._empty = {v.id: np.zeros(v.shape) for v in problem.variables() if not v.size}
         self.x = cp.Variable(len(self.c), name="x")
         self.cost = self.c @ self.x
         if self.P.nnz:
@@ -47,7 +49,7 @@ class ConeForm:
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
         positions = np.arange(variable.size).reshape(variable.shape, order="F")
-        return self._columns[variable.id] + positions.ravel()
+        return positions.ravel() + (self._columns[variable.id] if variable.size else 0)
 
     def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
         """b - Ax in K, for any x and b."""
@@ -70,7 +72,9 @@ class ConeForm:
     def solution(self, x: Floats, z: Floats) -> Solution:
         """Values for the problem's own variables and constraints, read as an answer from SCS."""
         info = {"status_val": scs.SOLVED, "pobj": 0, "iter": 0, "solve_time": 0, "setup_time": 0}
-        return self._chain.invert({"x": x, "y": z, "info": info}, self._inverse)
+        solution = self._chain.invert({"x": x, "y": z, "info": info}, self._inverse)
+        solution.primal_vars |= self._empty
+        return solution
 
     def _in_cones(self, x: cp.Variable, b: Any) -> Iterator[Block]:
         dims, first = self._dims, 0
@@ -108,5 +112,5 @@ class ConeForm:
 
 def is_met(constraint: cp.Constraint) -> bool:
     """Whether the variables' values satisfy a constraint."""
-    size = max(abs(arg.value).max() for arg in map(cp.abs, constraint.args))
-    return bool(np.max(constraint.violation()) <= _FEASIBLE * max(size, 1.0))
+    size = max(abs(arg.value).max(initial=0) for arg in map(cp.abs, constraint.args))
+    return bool(np.max(constraint.violation(), initial=0) <= _FEASIBLE * max(size, 1.0))

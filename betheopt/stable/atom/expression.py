@@ -157,12 +157,31 @@ def split(problem: cp.Problem) -> tuple[list[Term], cp.Expression]:
                 f"bo.free_energy is minimised with the multiple {term.multiple:g}, which is not "
                 "convex; write Minimize(c * F + ...) or Maximize(-c * F + ...) with c >= 0"
             )
-    return terms, _replaced(objective, dict.fromkeys(atoms, cp.Constant(0.0)))
+    rest = _replaced(objective, dict.fromkeys(atoms, cp.Constant(0.0)))
+    _require_dcp(problem, rest)
+    return terms, rest
 
 
 def sense(problem: cp.Problem) -> int:
     """The sign that turns the objective into one to minimise."""
     return -1 if isinstance(problem.objective, cp.Maximize) else 1
+
+
+def _require_dcp(problem: cp.Problem, rest: cp.Expression) -> None:
+    if not type(problem.objective)(rest).is_dcp():
+        raise cp.DCPError(
+            f"with bo.free_energy set to 0, the objective is {rest}, which is not "
+            f"{'convex' if sense(problem) > 0 else 'concave'} by the DCP rules. "
+            'method="bethe" cannot offset such a term against F; write Minimize(c * F + convex) or '
+            "Maximize(-c * F + concave), or for a local optimum, replace the term by its tangent "
+            "and solve repeatedly"
+        )
+    for constraint in problem.constraints:
+        if not constraint.is_dcp():
+            raise cp.DCPError(
+                f'method="bethe" takes only DCP constraints, and {constraint} is not one; '
+                "write convex <= concave, or affine == affine"
+            )
 
 
 def _atoms_in(expression: cp.Expression) -> Iterator[FreeEnergy]:

@@ -21,6 +21,7 @@ _LARGE = 5_000  # variables
 _IMPLAUSIBLE = 0.1  # A point whose linear constraints are further off is no solution.
 _SMALL_MASS = 1e-5
 _NO_MASS = 1e-8
+_LEAP_ACCURACY = 1e-11
 
 
 class Program:
@@ -90,6 +91,21 @@ class Program:
                     added |= (masses[~entropy.pinned] < _NO_MASS).any()
                     entropy.pinned |= masses < _NO_MASS
         return added
+
+    def leap(self, start: Floats, ratio: float) -> Floats | None:
+        """The optimum with tangent planes for F, if no mass may change by more than `ratio`."""
+        x, constraints = self.form.x, self.domain()
+        for (_, masses), (_, before) in zip(self._masses(x), self._masses(start), strict=True):
+            constraints += [
+                masses >= before / ratio - _NO_MASS,
+                masses <= before * ratio + _NO_MASS,
+            ]
+        planes = sum(s.gradient() @ x[s.free] for s in self.surrogates if s.sides)
+        problem = cp.Problem(cp.Minimize(self.form.cost + planes), constraints)
+        with suppress(ConvergenceError):
+            if solve_program(problem, self.settings, accuracy=_LEAP_ACCURACY).solved:
+                return x.value.copy()
+        return None
 
     def _masses(self, x: Any) -> Iterator[tuple[Entropy, Any]]:
         for surrogate in self.surrogates:

@@ -26,6 +26,8 @@ from betheopt.stable.atom.surrogate import Surrogate
 from betheopt.stable.polytope.separation import contains
 
 _LONGEST_ROUND = 20  # programs
+_TELLING_ROUND = 9  # A shorter one may make little progress and yet not be stuck.
+_LONGEST_LEAP = 4.0  # in the logarithm of a mass
 _WARM_INSET = 1e-4
 _ENDGAME = 30.0  # Within this many allowed gaps, the solver's usual accuracy may not do.
 
@@ -52,7 +54,9 @@ class Search:
         self.problem, self.terms, self.settings = problem, terms, settings
         marginals, links = _plain_variables(terms)
         # A harmless bound keeps marginals that appear only in F among the columns.
-        present = [beta.flatten(order="F")[0] <= 2 for beta in marginals]
+        present = [beta.flatten(order="F")[:1] <= 2 for beta in marginals]
+        if not any(beta.size for beta in marginals):
+            present.append(cp.Variable() == 0)  # Solvers need a column.
         constraints = [*problem.constraints, *links, *present]
         self.rest = cp.Problem(type(problem.objective)(rest), constraints)
         self.form = ConeForm(self.rest)
@@ -64,6 +68,7 @@ class Search:
         self.columns = np.concatenate([surrogate.columns for surrogate in self.surrogates])
         self.program = Program(self.form, self.surrogates, settings)
         self._last_gap = np.inf
+        self._reach, self._takeoff = _LONGEST_LEAP, np.inf
         self.best: Iterate | None = None
         self.lower, self.z = -np.inf, np.zeros(len(self.form.b))
 
@@ -86,6 +91,7 @@ class Search:
             for side in self.sides:
                 side.refine()
             self.program.build()
+            gap = self.gap
             steps = islice(descend(self._solve_at, self._term()), length)
             for count, iterate in enumerate(steps, 1):
                 yield iterate
@@ -93,6 +99,9 @@ class Search:
                 if iterate.new_cuts or (count > 2 and self.program.pin(iterate.x)):
                     break
             else:
+                if length >= _TELLING_ROUND and self.gap > gap / 4:
+                    self._leap()
+                    length = _LONGEST_ROUND
                 # Early on the curvature changes fast. Later, the acceleration needs its memory.
                 length = min(length * 3 // 2, _LONGEST_ROUND)
 
@@ -112,6 +121,29 @@ class Search:
                 for side in surrogate.sides:
                     side.touch(side.centre, 0.0)
 
+    def _leap(self) -> None:
+        """Cross the directions in which F is nearly linear, as it is along a lone cycle.
+
+        The surrogates are curved there, so their steps can be shorter than the solver's noise.
+        Tangent planes show the way however slight the slope. They overshoot where F is curved,
+        which the next round mends; if it finds no better point, the next leap is shorter.
+        """
+        if self.best is None:
+            return
+        if self.best.objective > self._takeoff - self.gap / 20:
+            self._reach /= 3
+        self._takeoff = self.best.objective
+        self._touch(self.best.x, self.allowed_gap / 1000)
+        x = self.program.leap(self.best.x, np.exp(self._reach))
+        if x is not None and not self._separate(x):
+            self._touch(x, self.allowed_gap / 1000)
+
+    def _separate(self, x: Floats) -> bool:
+        """Clear the round-off from the marginals in x, and say if they break any new inequality."""
+        for surrogate in self.surrogates:
+            x[surrogate.columns] = surrogate.marginals(x)
+        return bool(sum(surrogate.separate(x) for surrogate in self.surrogates))
+
     def _term(self) -> Floats:
         return np.concatenate([surrogate.linear_term() for surrogate in self.surrogates])
 
@@ -122,9 +154,7 @@ class Search:
         # Round-off below 0 would put the user's own logarithms and roots outside their domains.
         x = np.where((self.form.x.value < 0) & (self.form.x.value > -1e-8), 0, self.form.x.value)
         charge = self.program.charge()
-        for surrogate in self.surrogates:
-            x[surrogate.columns] = surrogate.marginals(x)
-        if sum(surrogate.separate(x) for surrogate in self.surrogates):
+        if self._separate(x):
             return Iterate(run, x, np.inf, charge, term, term, term, new_cuts=True)
         self._raise_lower(self.form.x.value, self.form.multipliers())
         self._touch(x, self.allowed_gap / 1000)

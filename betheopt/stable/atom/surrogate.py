@@ -14,7 +14,7 @@ from betheopt.settings import Settings
 from betheopt.stable.atom.expression import Term
 from betheopt.stable.certificate import Point
 from betheopt.stable.energy.entropy import Entropy
-from betheopt.stable.energy.evaluation import energy, side_models
+from betheopt.stable.energy.evaluation import energy, energy_gradient, side_models
 from betheopt.stable.energy.side_model import SideModel
 from betheopt.stable.polytope.separation import violated_inequalities
 from betheopt.stable.spa import propagate
@@ -72,6 +72,10 @@ class Surrogate:
     def value(self, beta: Floats) -> float:
         """The term at a point where the sides have just touched."""
         return self.multiple * energy(self.core, self.sides, beta)
+
+    def gradient(self) -> Floats:
+        """The slope of the term where the sides last touched."""
+        return self.multiple * energy_gradient(self.core, self.sides)
 
     def linear_term(self) -> Floats:
         """∇F - ∇(the model), where the sides last touched."""

@@ -32,7 +32,7 @@ def evaluate(model: StableModel, beta: Floats) -> Evaluation:
     if model.witness or not contains(model, beta, _TOLERANCE):
         return Evaluation(np.inf, None)
     core, beta = model.core, model.reduction.restrict(beta).clip(0, 1)
-    sides, gradient = side_models(core), -core.log_weights
+    sides = side_models(core)
     for side in sides:
         # On the way in, the model learns which facets are near, and so keeps the fit quick.
         for inset in (
@@ -45,8 +45,8 @@ def evaluate(model: StableModel, beta: Floats) -> Evaluation:
         side.touch(beta, _INSET)
         if not np.abs(expit(side.reading.logits) - beta).max() < _MISFIT:
             raise ConvergenceError("F could not be evaluated: no fields were found that fit beta")
-        gradient = gradient + side.reading.fields - side.reading.logits / 2
-    return Evaluation(energy(core, sides, beta), model.reduction.extend(gradient, 0.0, 0.0))
+    gradient = model.reduction.extend(energy_gradient(core, sides), 0.0, 0.0)
+    return Evaluation(energy(core, sides, beta), gradient)
 
 
 def side_models(core: Core) -> list[SideModel]:
@@ -59,3 +59,8 @@ def energy(core: Core, sides: Sequence[SideModel], beta: Floats) -> float:
     nodes = sum(side.value(beta) for side in sides)
     edges = (entr(beta) + entr(1 - beta)).sum() - core.log_weights @ beta
     return float(nodes + edges - core.log_constant)
+
+
+def energy_gradient(core: Core, sides: Sequence[SideModel]) -> Floats:
+    """∇F in the free edges' marginals, where the sides last touched."""
+    return sum((side.reading.fields - side.reading.logits / 2 for side in sides), -core.log_weights)
