@@ -165,6 +165,26 @@ def test_bad_models(build, message):
         bo.solve(build())
 
 
+@pytest.mark.parametrize("verb", [bo.solve, bo.exact, bo.bounds])
+@pytest.mark.parametrize(
+    "potential",
+    [
+        lambda x, y: np.max([x, y]),
+        lambda x, y: -np.linalg.norm(x - y),
+        lambda x, y: np.sum(x * y, axis=-1),
+        lambda x, y: x - np.mean(y),
+    ],
+)
+def test_a_potential_that_reduces_is_refused(verb, potential):
+    with pytest.raises(bo.ModelError, match="work elementwise"):
+        verb(bo.ContinuousModel([(0, 1)] * 2, [((0, 1), potential)]))
+
+
+def test_constant_potentials():
+    factors = [((0, 1), lambda x, y: 0.5), ([[0], [1]], lambda x, c: c, [1, 2])]
+    assert bo.solve(bo.ContinuousModel([(0, 1)] * 2, factors)).log_z_bethe == pytest.approx(3.5)
+
+
 def test_limits():
     model = TREES["three variables"][0]
     with pytest.raises(bo.TooLargeError):

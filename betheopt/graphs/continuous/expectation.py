@@ -3,14 +3,16 @@
 A site exp(a x - b x² / 2) is stored as (a, b), and a variable's Gaussian is its sites' product.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import logsumexp
 
-from betheopt.arrays import Floats
+from betheopt.arrays import Floats, Ints
 from betheopt.errors import ConvergenceError
 from betheopt.graphs.continuous.densities import moments
 from betheopt.graphs.continuous.gaussian_beliefs import GaussianFit, gaussian_starts
-from betheopt.graphs.continuous.model import ContinuousModel, Potentials
+from betheopt.graphs.continuous.model import ContinuousModel
 from betheopt.graphs.continuous.windows import Windows
 from betheopt.progress import progress
 
@@ -33,10 +35,11 @@ def expectation_propagation(model: ContinuousModel) -> GaussianFit:
 
 def _propagate(model: ContinuousModel, means: Floats, deviations: Floats) -> GaussianFit | None:
     """Damped parallel updates from the given Gaussians. None if they do not settle."""
-    own = Potentials(np.arange(len(means))[:, None], model.log_unary, ())
-    groups = [own, *(group for group in model.groups if group.arity > 1 and len(group.scopes))]
-    legs = np.concatenate([group.scopes.T.ravel() for group in groups])
-    cuts = np.cumsum([group.scopes.size for group in groups])[:-1]
+    joint = [group for group in model.groups if group.arity > 1 and len(group.scopes)]
+    scopes = [np.arange(len(means))[:, None], *(group.scopes for group in joint)]
+    tables = [lambda nodes: model.log_unary(nodes[0]), *(group.on_product for group in joint)]
+    legs = np.concatenate([rows.T.ravel() for rows in scopes])
+    cuts = np.cumsum([rows.size for rows in scopes])[:-1]
     natural = np.array([means, np.ones(len(means))]) / deviations**2
     sites = np.pad(natural, ((0, 0), (0, len(legs) - len(means))))
     with progress("expectation propagation", "sweeps") as advance:
@@ -48,7 +51,7 @@ def _propagate(model: ContinuousModel, means: Floats, deviations: Floats) -> Gau
                 return None
             windows = Windows(low, high, means, 2 * deviations)
             cavities = np.split(natural[:, legs] - sites, cuts, axis=1)
-            tilts = [_tilted(*pair, windows) for pair in zip(groups, cavities, strict=True)]
+            tilts = [_tilted(*each, windows) for each in zip(scopes, tables, cavities, strict=True)]
             log_masses, tilted_means, variances = map(np.concatenate, zip(*tilts, strict=True))
             if not (variances > 1e-20 * deviations[legs] ** 2).all():
                 return None
@@ -69,19 +72,21 @@ def _propagate(model: ContinuousModel, means: Floats, deviations: Floats) -> Gau
     return None
 
 
-def _tilted(group: Potentials, cavities: Floats, windows: Windows) -> tuple[Floats, Floats, Floats]:
+def _tilted(
+    scopes: Ints, table: Callable[[Floats], Floats], cavities: Floats, windows: Windows
+) -> tuple[Floats, Floats, Floats]:
     """Each factor times its cavities: its log-mass, and the mean and variance on each leg.
 
     A cavity is scaled to be 1 at its variable's mean, where the scales of the sites then cancel.
     """
-    columns = group.scopes.T
-    nodes, widths = (rule[columns] for rule in windows.rule(_POINTS[group.arity]))
+    columns = scopes.T
+    nodes, widths = (rule[columns] for rule in windows.rule(_POINTS[len(columns)]))
     linear, precision = cavities.reshape(2, *columns.shape, 1)
     centre = windows.centre[columns, None]
     log_cavities = np.log(widths) + (nodes - centre) * (linear - precision * (nodes + centre) / 2)
-    axes = set(range(1, group.arity + 1))
+    axes = set(range(1, len(columns) + 1))
     others = [tuple(axes - {axis}) for axis in axes]
-    joint = group.on_product(nodes) + sum(map(np.expand_dims, log_cavities, others))
+    joint = table(nodes) + sum(map(np.expand_dims, log_cavities, others))
     log_masses = logsumexp(joint, axis=tuple(axes), keepdims=True)
     joint = np.exp(joint - np.maximum(log_masses, -1e300))
     masses = np.concatenate([joint.sum(axis=rest) for rest in others])

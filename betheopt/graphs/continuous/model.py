@@ -1,5 +1,6 @@
 """Continuous models: Z = ∫ Π_a f_a(x_a) dx over a box."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -14,6 +15,7 @@ from betheopt.graphs.discrete.model import FactorGraph
 from betheopt.graphs.scopes import check_scopes, entries
 
 MAX_ARITY = 3
+_PROBES = (0.0, 0.31, 0.47, 0.73, 1.0)  # how far through a batch the points tried alone are
 
 
 class Potentials(NamedTuple):
@@ -34,16 +36,15 @@ class Potentials(NamedTuple):
         """The checked log-potentials at one array for each variable, with a row for each factor."""
         points = np.broadcast_arrays(*points)
         column = (-1,) + (1,) * (points[0].ndim - 1)
+        arguments = [*points, *(p.reshape(column) for p in self.parameters)]
         name = f"the log-potential on {self.scopes[0].tolist()}"
         try:
             # Potentials such as log(x > 0) divide by zero on purpose.
             with np.errstate(all="ignore"):
-                found = self.function(*points, *(p.reshape(column) for p in self.parameters))
-            values = np.broadcast_to(as_floats(found, "its value"), points[0].shape)
+                values = _elementwise(self.function, arguments)
         except (TypeError, ValueError) as error:
             raise ModelError(
-                f"{name} must take {len(points) + len(self.parameters)} NumPy array(s) and "
-                f"work elementwise: {error}"
+                f"{name} must take {len(arguments)} NumPy array(s) and work elementwise: {error}"
             ) from error
         if not values.max() < np.inf:
             at = np.unravel_index(np.argmin(values < np.inf), values.shape)
@@ -143,6 +144,28 @@ def check_accuracy(accuracy: Any) -> None:
 def check_cells(cells: Any) -> None:
     if not (isinstance(cells, int | np.integer) and 0 < cells <= 2**16):
         raise ModelError(f"cells must be a whole number from 1 to {2**16:,}, not {cells!r}")
+
+
+def _elementwise(function: Callable[..., ArrayLike], arguments: list[Floats]) -> Floats:
+    """The function's values, of which a few are computed again alone.
+
+    The shape would not tell a reduction from a constant, nor show one inside a longer formula.
+    """
+    shape = arguments[0].shape
+    values = np.broadcast_to(as_floats(function(*arguments), "its value"), shape)
+    stretched = np.broadcast_arrays(*arguments)
+    for share in _PROBES:
+        at = np.unravel_index(round(share * (values.size - 1)), shape)
+        cell = tuple(slice(i, i + 1) for i in at)
+        alone = as_floats(function(*(a[cell] for a in stretched)), "its value").item()
+        if not (
+            math.isclose(alone, values[at], rel_tol=1e-6, abs_tol=1e-6) or np.isnan(values[at])
+        ):
+            raise ValueError(
+                f"it is {alone:g} at a point alone and {values[at]:g} there among others, "
+                "as with np.max for np.maximum"
+            )
+    return values
 
 
 def _potentials(
