@@ -4,16 +4,17 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betheopt.arrays import Floats
+from betheopt.arrays import Floats, Mask
 from betheopt.errors import ConvergenceError, TooLargeError
 from betheopt.graphs.attraction import attractiveness
 from betheopt.graphs.discrete.result import GraphResult
 from betheopt.graphs.discrete.solve import check_settings
 from betheopt.graphs.gaussian_model import GaussianModel, factorise
+from betheopt.graphs.rings import at_most_one_cycle, log_bethe_determinant
 from betheopt.graphs.walks import objective, rising_variances, walk_summable
 from betheopt.progress import progress
 from betheopt.report import Rows, Summary
@@ -22,6 +23,7 @@ from betheopt.settings import Settings
 
 MAX_MARGINALS = 50_000  # variables, since each exact variance takes a solve
 _AT_MOST_ONE = 1 + 1e-11  # At a walk radius of exactly 1, Z_B is still finite.
+_ROUNDING = 1e-15  # in the objective, whose large terms cancel, for each unit of variance
 _ATTRACTIVE = "sign changes make every factor log-supermodular (Ruozzi 2017, Corollary 3.4)"
 
 
@@ -30,12 +32,25 @@ class GaussianResult(GraphResult):
     """`marginals` has a row (mean, standard deviation) for each variable. The means are exact."""
 
     @property
-    def means(self) -> Floats | None:
-        return None if self.marginals is None else self.marginals[:, 0]
+    def means(self) -> Any:
+        return self._column(0)
 
     @property
-    def standard_deviations(self) -> Floats | None:
-        return None if self.marginals is None else self.marginals[:, 1]
+    def standard_deviations(self) -> Any:
+        return self._column(1)
+
+    def _column(self, index: int) -> Any:
+        rows = self.marginals
+        return None if rows is None else self.model.by_variable(np.asarray(rows)[:, index])
+
+
+class _Rise(NamedTuple):
+    """The end of the rising variances in some parts of a model, scaled to a unit diagonal."""
+
+    variances: Floats
+    value: float
+    gap: float
+    steps: int
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -52,10 +67,9 @@ def solve(model: GaussianModel, settings: Settings) -> GaussianResult:
     """log Z_B = b'A⁻¹b/2 + the maximum of `walks.objective`, whose only stationary point it is."""
     check_settings(settings)
     began = time.perf_counter()
-    ends, correlations = model.edges
     if not walk_summable(model, _AT_MOST_ONE):
         # With the repulsive edges crossed, the vectors (x, -x) see I - |R|.
-        crossings = np.where(correlations[:, None] < 0, [1, 0], [0, 1])
+        crossings = np.where(model.edges[1][:, None] < 0, [1, 0], [0, 1])
         witness = IndefiniteCover(model.lifted(crossings))
         return GaussianResult(
             log_z_bethe=math.inf,
@@ -65,34 +79,35 @@ def solve(model: GaussianModel, settings: Settings) -> GaussianResult:
             witness=witness,
             model=model,
         )
-    diagonal = model.precision.diagonal()
-    offset = _peak(model) - float(np.log(diagonal).sum()) / 2
-    values: list[float] = []
-    for variances, residual in rising_variances(len(diagonal), ends, correlations):
-        values.append(offset + objective(ends, correlations, variances))
-        gap = _remainder(values) if residual else 0.0
-        if residual < 1e-12 or (variances.max() > 1e6 and gap <= settings.allowed_gap(values[-1])):
-            break
-    step = Step("SPA", len(values), 0.0, time.perf_counter() - began, values[-1], gap)
+    diagonal, direct = model.precision.diagonal(), at_most_one_cycle(model.precision)
+    log_determinant = log_bethe_determinant(model.precision[direct][:, direct])
+    log_determinant += float(np.log(diagonal[~direct]).sum())
+    offset = _peak(model) + (int(direct.sum()) * math.log(2 * math.pi) - log_determinant) / 2
+    rise = _rise(model, ~direct, offset, settings)
+    variances = np.empty(len(diagonal))
+    variances[~direct] = rise.variances
+    variances[direct] = (direct_rise := _rise(model, direct, 0.0, settings)).variances
+    steps = max(rise.steps, direct_rise.steps)
+    step = Step("SPA", steps, 0.0, time.perf_counter() - began, rise.value, rise.gap)
     settings.report(step)
     result = GaussianResult(
-        log_z_bethe=values[-1],
-        marginals=np.column_stack([model.means, np.sqrt(variances / diagonal)]),
-        gap=gap,
-        status="optimal" if gap <= settings.allowed_gap(values[-1]) else "unconverged",
+        log_z_bethe=rise.value,
+        marginals=_marginals(model, variances / diagonal),
+        gap=rise.gap,
+        status="optimal" if rise.gap <= settings.allowed_gap(rise.value) else "unconverged",
         history=Rows([step]),
         bound=_ATTRACTIVE if attractiveness(model) else None,
         model=model,
     )
     if result.status == "unconverged":
-        raise ConvergenceError(f"rounding leaves a gap of {gap:.1e}; try a larger tol", result)
+        raise ConvergenceError(f"rounding leaves a gap of {rise.gap:.1e}; try a larger tol", result)
     return result
 
 
 def exact(model: GaussianModel, marginals: bool = False) -> Exact:
     """log Z = (b'A⁻¹b + n log 2π - log det A) / 2. A marginal is (mean, standard deviation)."""
     log_z = _peak(model) + (len(model.shift) * math.log(2 * math.pi) - model.log_determinant) / 2
-    rows = np.column_stack([model.means, np.sqrt(_variances(model))]) if marginals else None
+    rows = _marginals(model, _variances(model)) if marginals else None
     return Exact(log_z=log_z, marginals=rows, method="Cholesky factorisation")
 
 
@@ -110,16 +125,35 @@ def bounds(model: GaussianModel) -> Bounds:
 
 
 def map_state(model: GaussianModel) -> MapState:
-    return MapState(configuration=model.means.copy(), log_weight=_peak(model))
+    return MapState(configuration=model.by_variable(model.means.copy()), log_weight=_peak(model))
 
 
 def _peak(model: GaussianModel) -> float:
     return float(model.shift @ model.means) / 2
 
 
-def _remainder(values: list[float]) -> float:
-    """What is left of a series whose last step is no smaller than the rest together."""
-    return abs(values[-1] - values[-2]) if len(values) > 1 else math.inf
+def _marginals(model: GaussianModel, variances: Floats) -> Any:
+    return model.by_variable(np.column_stack([model.means, np.sqrt(variances)]))
+
+
+def _rise(model: GaussianModel, within: Mask, offset: float, settings: Settings) -> _Rise:
+    """Maximise `offset` + the objective of the parts `within`.
+
+    At their slowest Newton's steps halve, and what is left equals the last. The gap is twice that.
+    """
+    ends, correlations = model.edges
+    kept = within[ends[:, 0]]
+    ends, correlations = (np.cumsum(within) - 1)[ends[kept]], correlations[kept]
+    rise = _Rise(np.empty(0), -math.inf, math.inf, 0)
+    for variances, residual in rising_variances(int(within.sum()), ends, correlations):
+        value = offset + objective(ends, correlations, variances)
+        change = abs(value - rise.value) if residual else 0.0
+        rounding = _ROUNDING * float(variances.sum())
+        rise = _Rise(variances, value, 2 * change + rounding, rise.steps + 1)
+        slow = change <= max(settings.allowed_gap(value) / 4, rounding)
+        if residual < 1e-12 or (slow and variances.max() > 1e6):
+            break
+    return rise
 
 
 def _variances(model: GaussianModel) -> Floats:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from betheopt.arrays import Floats, Ints, as_floats, frozen, refuse
 from betheopt.errors import ModelError
+from betheopt.frames import aligned, is_pandas
 
 
 class Factorisation(NamedTuple):
@@ -47,6 +48,7 @@ class GaussianModel:
         shift: b.
         means: A⁻¹b.
         log_determinant: log det A.
+        labels: The pandas index of the variables, or None.
     """
 
     kind: ClassVar[str] = "Gaussian"
@@ -54,8 +56,14 @@ class GaussianModel:
     shift: Floats
     means: Floats
     log_determinant: float
+    labels: Any
 
     def __init__(self, precision: Any, shift: Any = None) -> None:
+        labels = _labels(precision, shift)
+        if is_pandas(precision, "DataFrame"):
+            precision = aligned(precision.T, labels, "the columns of precision").T
+        if is_pandas(shift, "Series"):
+            shift = aligned(shift, labels, "shift")
         matrix = _checked_precision(precision)
         size = matrix.shape[0]
         linear = np.zeros(size) if shift is None else as_floats(shift, "shift")
@@ -71,6 +79,7 @@ class GaussianModel:
             shift=frozen(linear),
             means=frozen(factors.solve(linear)),
             log_determinant=factors.log_determinant,
+            labels=labels,
         )
 
     def __repr__(self) -> str:
@@ -88,6 +97,16 @@ class GaussianModel:
         """The variables of every factor."""
         return [(i,) for i in range(len(self.shift))] + list(map(tuple, self.edges[0].tolist()))
 
+    def by_variable(self, values: Floats) -> Any:
+        """A number or a row (mean, standard deviation) for each variable, labelled if they are."""
+        if self.labels is None:
+            return values
+        import pandas as pd
+
+        if values.ndim == 1:
+            return pd.Series(values, self.labels)
+        return pd.DataFrame(values, self.labels, ["mean", "standard_deviation"])
+
     def lifted(self, permutations: Ints) -> sp.csr_array:
         """The precision of the cover whose edge e joins copy m to copy `permutations[e, m]`."""
         size, copies = len(self.shift), permutations.shape[1]
@@ -100,6 +119,15 @@ class GaussianModel:
         return sp.csr_array(
             half + half.T + sp.diags_array(np.tile(self.precision.diagonal(), copies))
         )
+
+
+def _labels(precision: Any, shift: Any) -> Any:
+    """The index of `precision`, or else of `shift`, in which 0, ..., n - 1 are numbers of rows."""
+    if is_pandas(precision, "DataFrame"):
+        return precision.index
+    if not is_pandas(shift, "Series"):
+        return None
+    return shift.index.sort_values() if set(shift.index) == set(range(len(shift))) else shift.index
 
 
 def _checked_precision(precision: Any) -> sp.csr_array:

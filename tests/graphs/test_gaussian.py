@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -32,6 +33,41 @@ def test_a_walk_radius_of_exactly_one_is_finite():
     model = bo.models.gaussian(complete(3, 0.5))
     assert not bo.graphs.walk_summable(model)
     assert bo.solve(model).log_z_bethe == pytest.approx(1.5 * np.log(4 * np.pi), abs=1e-7)
+
+
+def ring(size, r):
+    return np.eye(size) + r * (np.roll(np.eye(size), 1, 0) + np.roll(np.eye(size), -1, 0))
+
+
+@pytest.mark.parametrize("size", range(3, 60, 2))
+@pytest.mark.parametrize("r", [0.5, 0.5 - 2**-54, 0.5 - 1e-13])
+def test_the_gap_holds_on_rings_at_walk_radius_one(size, r):
+    result = bo.solve(bo.models.gaussian(ring(size, r)))
+    truth = size / 2 * np.log(4 * np.pi / (1 + np.sqrt((1 - 2 * r) * (1 + 2 * r))))
+    assert result.status == "optimal"
+    assert abs(result.log_z_bethe - truth) <= result.gap + 1e-13
+
+
+def test_a_critical_ring_with_a_leaf_beside_other_parts():
+    with_leaf = sp.block_diag([ring(5, 0.5), [[4.0]]]).toarray()
+    with_leaf[0, [0, 5]] = with_leaf[[0, 5], 0] = 2
+    result = bo.solve(bo.models.gaussian(sp.block_diag([with_leaf, complete(4, 0.3), [[2.0]]])))
+    truth = 2.5 * np.log(4 * np.pi) + np.log(np.pi**2 / 2) / 2 + 4 * on_regular_tree(3, 0.3)
+    assert result.log_z_bethe == pytest.approx(truth, abs=1e-12)
+
+
+def test_labels_are_matched_and_returned():
+    matrix, shift = np.array([[2, 0.5, 0], [0.5, 3, 1], [0, 1, 4]]), np.array([1.0, 2, 3])
+    means = dict(zip("abc", np.linalg.solve(matrix, shift), strict=True))
+    frame = pd.DataFrame(matrix, list("abc"), list("abc"))
+    model = bo.models.gaussian(frame[list("cab")], pd.Series(shift, list("abc"))[::-1])
+    exact = bo.exact(model, marginals=True).marginals["mean"]
+    for found in (bo.solve(model).means, exact, bo.map_state(model).configuration):
+        assert found.to_dict() == pytest.approx(means)
+    numbered = bo.models.gaussian(matrix, pd.Series(shift)[::-1])
+    assert bo.solve(numbered).means.tolist() == pytest.approx(list(means.values()))
+    with pytest.raises(bo.ModelError, match="labels of shift"):
+        bo.models.gaussian(frame, pd.Series(shift, list("abd")))
 
 
 @pytest.mark.parametrize(("size", "r"), [(3, 0.6), (4, 0.34)])
