@@ -7,7 +7,7 @@ import numpy as np
 
 from betheopt.arrays import Floats, as_floats, as_integers, refuse
 from betheopt.errors import ModelError
-from betheopt.frames import is_pandas
+from betheopt.frames import aligned, is_pandas
 from betheopt.graphs.discrete.model import MAX_STATES, FactorGraph
 from betheopt.models.names import in_order
 
@@ -19,10 +19,10 @@ def ising(edges: Any, coupling: Any = 1.0, field: Any = 0.0) -> FactorGraph:
 
     Args:
         edges: Pairs of spins numbered from 0, or a networkx graph, whose nodes become labels.
-        coupling: J, as one number or one for each edge. For a graph it may also be the name of
-            an edge attribute, or a dict by edge.
-        field: h, as one number or one for each spin. For a graph it may also be the name of a
-            node attribute, or a dict by node.
+        coupling: J, as one number, one for each edge, or a dict or Series by edge. For a graph
+            it may also be the name of an edge attribute.
+        field: h, as one number, one for each spin, or a dict or Series by spin. For a graph it
+            may also be the name of a node attribute.
     """
     labels = None
     if hasattr(edges, "adjacency"):
@@ -31,13 +31,21 @@ def ising(edges: Any, coupling: Any = 1.0, field: Any = 0.0) -> FactorGraph:
         coupling = _gathered(coupling, edges.edges, "coupling")
         field = _gathered(field, edges.nodes, "field")
         edges = [(numbers[u], numbers[v]) for u, v in edges.edges()]
+    elif is_pandas(edges, "DataFrame") and _by_row(coupling):
+        coupling = aligned(coupling, edges.index, "coupling").to_numpy()
     pairs = as_integers(edges, "edges")
     if pairs.size and pairs.shape[1:] != (2,):
         raise ModelError(f"edges must be pairs of spins, not an array of shape {pairs.shape}")
     pairs = pairs.reshape(-1, 2)
     refuse(pairs[:, 0] == pairs[:, 1], "edges", "joins a spin to itself")
-    fields = as_floats(field, "field")
     needed = int(pairs.max(initial=-1)) + 1
+    if _keyed(coupling):
+        by_row = _by_row(coupling)
+        keys = range(len(pairs)) if by_row else map(tuple, pairs.tolist())
+        coupling = in_order(list(keys), coupling, "coupling", symmetric=not by_row)
+    if _keyed(field):
+        field = in_order(list(range(len(field))), field, "field")
+    fields = as_floats(field, "field")
     spins = len(labels) if labels is not None else len(fields) if fields.ndim else needed
     if spins < needed or spins > MAX_STATES:
         raise ModelError(
@@ -49,9 +57,18 @@ def ising(edges: Any, coupling: Any = 1.0, field: Any = 0.0) -> FactorGraph:
     return FactorGraph(np.full(spins, 2), log_factors=factors, labels=labels)
 
 
+def _keyed(values: Any) -> bool:
+    return isinstance(values, Mapping) or is_pandas(values, "Series")
+
+
+def _by_row(coupling: Any) -> bool:
+    """Whether this is a Series whose labels name rows of the edge list, and not pairs of spins."""
+    return is_pandas(coupling, "Series") and not any(isinstance(k, tuple) for k in coupling.index)
+
+
 def _gathered(values: Any, view: Any, name: str) -> Any:
     """A value for each node or edge of a graph, from an attribute's name or a dict."""
-    if isinstance(values, Mapping) or is_pandas(values, "Series"):
+    if _keyed(values):
         return in_order(list(view), values, name, symmetric=name == "coupling")
     try:
         return [view[key][values] for key in view] if isinstance(values, str) else values

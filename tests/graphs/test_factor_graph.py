@@ -2,6 +2,7 @@ import pickle
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from random_graphs import diamond
 
@@ -72,6 +73,20 @@ def test_conditioning_gives_probabilities():
     assert np.exp(given.log_z - truth.log_z) == pytest.approx(truth.marginals[2, 1])
     with pytest.raises(bo.ModelError, match="states 0 to 1"):
         model.condition({2: 2})
+
+
+@pytest.mark.parametrize(
+    ("edges", "coupling"),
+    [
+        ([(0, 1), (1, 2)], pd.Series([2, 1], [1, 0])),
+        ([(0, 1), (1, 2)], pd.Series({(2, 1): 2, (0, 1): 1})),
+        (pd.DataFrame([(0, 1), (1, 2)], ["e", "f"]), pd.Series({"f": 2, "e": 1})),
+    ],
+)
+def test_ising_reads_a_series_by_its_labels(edges, coupling):
+    model = bo.models.ising(edges, coupling, pd.Series([3, 0, 0], [2, 1, 0]))
+    assert model.log_weight([0, 1, 1]) == pytest.approx(-1 + 2 + 3)
+    assert model.log_weight(pd.Series([1, 1, 0], [2, 1, 0])) == pytest.approx(-1 + 2 + 3)
 
 
 def test_ising_on_a_graph_keeps_its_labels():

@@ -20,6 +20,7 @@ from betheopt.arrays import (
     refuse,
 )
 from betheopt.errors import ModelError, TooLargeError
+from betheopt.frames import is_pandas
 from betheopt.graphs.discrete.flat import Flat, Group, flatten
 from betheopt.graphs.scopes import check_scopes, entries
 
@@ -95,10 +96,13 @@ class FactorGraph:
 
     def log_weight(self, configuration: Any) -> float:
         """log f(x), for a state of each variable: a sequence, or a dict by label."""
-        if isinstance(configuration, Mapping) and self.labels is not None:
-            if missing := [label for label in self.labels if label not in configuration]:
+        if is_pandas(configuration, "Series"):
+            configuration = dict(configuration.items())
+        if isinstance(configuration, Mapping):
+            labels = self.labels or range(len(self.cardinalities))
+            if missing := [label for label in labels if label not in configuration]:
                 raise ModelError(f"the configuration has no state for {missing[0]!r}")
-            configuration = [configuration[label] for label in self.labels]
+            configuration = [configuration[label] for label in labels]
         states = as_integers(configuration, "configuration")
         if states.shape != self.cardinalities.shape:
             raise ModelError(f"a configuration has {len(self.cardinalities)} states")
