@@ -124,6 +124,26 @@ def test_solve_converges_where_messages_do_not():
     assert result.log_z_bethe >= failure.value.result.log_z_bethe
 
 
+def test_solve_recovers_from_a_misleading_warm_start():
+    zero = -np.inf
+    factors = [
+        ((3, 0, 4), [[[zero, zero], [-207.28, 432.5]], [[zero, -109.52], [-771.83, 921.38]]]),
+        ((3, 1), [[14.68, 338.76], [659.55, zero]]),
+        ((4, 3), [[28.45, -397.59], [zero, 222.69]]),
+        ((4, 2), [[1130.71, zero], [-313.04, 294.39]]),
+        ((4, 0), [[534.7, 256.44], [526.98, zero]]),
+        ((0, 2), [[338.52, -1051.9], [zero, -148.64]]),
+        ((2, 3), [[-43.32, 566.41], [189.0, zero]]),
+    ]
+    model = bo.FactorGraph([2] * 5, log_factors=factors)
+    result = bo.solve(model)
+    assert result.status == "stationary"
+    assert result.log_z_bethe == pytest.approx(bo.solve(model, warm_start=False).log_z_bethe)
+    assert len(result.history) < 100
+    with pytest.raises(bo.ConvergenceError, match=r"try a larger tol, a larger max_iters or bo"):
+        bo.solve(model, max_iters=1)
+
+
 def test_solve_finds_a_maximum_that_repels_the_messages():
     rng = np.random.default_rng(109)
     spins = int(rng.integers(8, 22))

@@ -6,7 +6,8 @@ at the last beliefs. If no part has two cycles, it is the objective, and one pro
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ from betheopt.settings import Settings
 
 MAX_ENTRIES = 3_000_000  # in the tables; the negligible ones get no cone
 _PROGRAMS = 500  # for each start
+_STUCK_PROGRAMS = 10  # in a row from a warm start, that neither move nor pass
 _WARM_SWEEPS = 3_000
 _COLD_STRENGTH = 5.0
 _POLISH_WITHIN = 1e-3
@@ -83,10 +85,22 @@ def solve(model: FactorGraph, settings: Settings) -> GraphResult:
     if status == "unconverged":
         raise ConvergenceError(
             f"{len(ascent.history)} cone programs did not reach tol={settings.tol:g}; "
-            "try a larger tol or max_iters, or the default solver, warm start and polish",
+            f"try {_advice(settings)}",
             result,
         )
     return result
+
+
+def _advice(settings: Settings) -> str:
+    """What has not been tried."""
+    untried = {
+        "a larger tol": True,
+        "a larger max_iters": settings.max_iters is not None,
+        "the default solver": settings.solver is not None,
+        "warm_start=True": settings.warm_start is not True,
+        "polish=True": not settings.polish,
+    }
+    return ", ".join(option for option, applies in untried.items() if applies) + " or bo.spa"
 
 
 class _Ascent:
@@ -102,19 +116,34 @@ class _Ascent:
         core, settings = self.core, self.settings
         if not core.free.any():
             return Outcome(evaluate(core, core.normalised(core.flat.unary), np.empty(0)), "optimal")
-        if settings.warm_start is False:
+        outcomes: list[Outcome | None] = []
+        guesses = self._cold_guesses()
+        if settings.warm_start is not False:
+            runs = Multistart(core, settings, _WARM_SWEEPS)
+            with suppress(ConvergenceError):
+                outcomes.extend(self._warm_climbs(runs))
+            spent = len(self.history) == settings.max_iters
+            if spent or any(o and o.status != "unconverged" for o in outcomes):
+                return self._best_of(outcomes)
+            # The entries that a warm start leaves out may matter after all.
+            if not core.convex:
+                guesses = chain([np.maximum(runs.point.log_beliefs, -_COLD_STRENGTH)], guesses)
+        try:
             self.program = Program(core, core.flat, core.parent)
-            return self._best_of([self._climb(guess) for guess in self._cold_guesses()])
-        runs = Multistart(core, settings, _WARM_SWEEPS)
-        fixed_point = runs.point if runs.settled.all() else None
-        self.program = Program(
-            core, core.flat, core.parent, fixed_point.cavities if fixed_point else None
-        )
-        outcomes = [self._climb(runs.point.log_beliefs)]
+            outcomes.extend(map(self._climb, guesses))
+        except (ConvergenceError, TooLargeError):
+            if not any(outcomes):
+                raise
+        return self._best_of(outcomes)
+
+    def _warm_climbs(self, runs: Multistart) -> Iterator[Outcome | None]:
+        core = self.core
+        cavities = runs.point.cavities if runs.settled.all() else None
+        self.program = Program(core, core.flat, core.parent, cavities)
+        yield self._climb(runs.point.log_beliefs, _STUCK_PROGRAMS)
         if (guess := second_opinion(core, runs.point, _COLD_STRENGTH)) is not None:
             self.program = Program(core, core.flat, core.parent)
-            outcomes.append(self._climb(guess))
-        return self._best_of(outcomes)
+            yield self._climb(guess)
 
     def _cold_guesses(self) -> Iterator[Floats]:
         core = self.core
@@ -134,12 +163,12 @@ class _Ascent:
             point = point.merged(self.core, other, other.values > point.values)
         return Outcome(point, best.status)
 
-    def _climb(self, guess: Floats) -> Outcome | None:
+    def _climb(self, guess: Floats, patience: float = math.inf) -> Outcome | None:
         """Programs from one start until one is stationary. None if `max_iters` leaves it none."""
         core, settings = self.core, self.settings
         budget = settings.max_iters - len(self.history) if settings.max_iters else _PROGRAMS
         iterates = descend(self._solve_at, core.finite(core.normalised(guess)))
-        outcome, polish_within, previous = None, _POLISH_WITHIN, math.inf
+        outcome, polish_within, previous, stuck = None, _POLISH_WITHIN, math.inf, 0
         with progress("cone programs", "programs") as advance:
             for point, gap, move, objective, *_ in islice(iterates, 1 if core.convex else budget):
                 advance()
@@ -155,6 +184,9 @@ class _Ascent:
                     return Outcome(point, status)
                 if outcome is None or point.value(core) > outcome.point.value(core):
                     outcome = Outcome(point, status)
+                stuck = stuck + 1 if close else 0
+                if stuck >= patience:
+                    break
         return outcome
 
     def _polished(self, point: Point, status: Status) -> Outcome:
