@@ -1,8 +1,6 @@
 site_name: betheopt
 use_directory_urls: false
-exclude_docs: |
-  *.py
-  figures/*.md
+exclude_docs: "*.py"
 theme:
   name: material
   font: false
@@ -11,7 +9,6 @@ hooks: [docs/mathml.py]
 markdown_extensions:
   - pymdownx.arithmatex: {generic: true}
   - pymdownx.highlight
-  - pymdownx.snippets: {base_path: docs, check_paths: true}
   - pymdownx.superfences
 plugins:
   - search
@@ -50,5 +47,6 @@ nav:
       - theorems.md
       - limits.md
       - performance.md
+      - figures.md
       - api.md
       - changelog.md

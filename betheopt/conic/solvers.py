@@ -118,20 +118,15 @@ def _attempts(
 ) -> Iterator[tuple[Any, dict[str, Any], Start | None]]:
     solver = solver_name(settings)
     if start is not None and solver in (None, cp.SCS):
-        small = sum(variable.size for variable in problem.variables()) < _FRESH_FACTORISATION_LIMIT
-        # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance. A heavy
-        # proximal term lets conjugate gradients stand in for the factorisation.
-        options = {
-            "eps_abs": 1e-6,
-            "eps_rel": 1e-6,
-            "normalize": False,
-            "linear_solver": "qdldl" if small else "cpu_indirect",
-            "scale": 1.0 if small else 1e-2,
-            "rho_x": 1.0 if small else 1e4,
-            "acceleration_lookback": 0,
-            "max_iters": 26,
-        }
-        yield cp.SCS, options | dict(start.scs_options), start
+        # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance.
+        options: dict[str, Any] = {"eps_abs": 1e-6, "eps_rel": 1e-6, "normalize": False}
+        options |= {"linear_solver": "qdldl", "acceleration_lookback": 0, "max_iters": 26}
+        if sum(variable.size for variable in problem.variables()) > _FRESH_FACTORISATION_LIMIT:
+            # A heavy proximal term lets conjugate gradients stand in for the factorisation.
+            options |= {"linear_solver": "cpu_indirect", "rho_x": 1e4}
+            yield cp.SCS, options | {"scale": 1e-2, "max_iters": 1}, start
+        # A small scale is faster, but magnifies the error of projecting a tiny belief.
+        yield cp.SCS, {"rho_x": 1.0, "scale": 1.0} | options | dict(start.scs_options), start
     if solver in (None, cp.CLARABEL):
         # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
         options = dict.fromkeys(("tol_feas", "tol_gap_abs", "tol_gap_rel"), accuracy)

@@ -17,6 +17,7 @@ from betheopt.stable.side import Side
 
 _NUDGE = 3e-5  # balances the truncation and the round-off of central differences
 _ALWAYS_FACTORISE = 300  # unknowns
+_SPARSE_ROW = 12
 _NEVER_FACTORISE = 1_000_000
 _KRYLOV_FLOATS = 10**8
 
@@ -40,8 +41,10 @@ def newton_steps(
         system = _linearised(residual_at, x, damping)
         if not factorise:
             step = _krylov(system, residual)
-            stalled = np.linalg.norm(system @ step - residual) > 0.03 * np.linalg.norm(residual)
-            factorise = bool(stalled) and len(x) <= _NEVER_FACTORISE
+            shortfall = np.linalg.norm(system @ step - residual) / (np.linalg.norm(residual) or 1)
+            if shortfall > 2e-3 and len(x) <= _NEVER_FACTORISE:
+                # A dense Jacobian is dear to factorise, so there a rough step will do.
+                factorise = bool(shortfall > 0.03 or jacobian_at(x).nnz < _SPARSE_ROW * len(x))
         if factorise:
             matrix = sp.csc_array(sp.diags_array(1 + damping) - jacobian_at(x))
             step = _krylov(system, residual, _inverse(matrix))

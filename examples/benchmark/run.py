@@ -22,6 +22,23 @@ PACKAGES = (
     *("cvxpy", "scs", "clarabel", "numba", "numpy", "scipy"),
     *("dccp", "cyipopt", "pgmax", "jax", "thewalrus", "qc-permanent"),
 )
+PAGE = """# Measured figures
+
+Written by `python examples/benchmark/run.py`. [Performance](performance.md) gives the method.
+{machine}
+
+## Against the peers
+
+![Speed-ups and their goals](figures.png)
+
+{peers}
+
+## Every verb, at two sizes
+
+Times are in seconds.
+
+{scaling}
+"""
 
 
 def outcomes(quick):
@@ -97,16 +114,15 @@ def machine():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="tiny sizes, as a check that it runs")
-    parser.add_argument(
-        "--output", type=Path, help="a folder; docs/figures by default, unless quick"
-    )
+    parser.add_argument("--output", type=Path, help="a folder; docs by default, unless quick")
     arguments = parser.parse_args()
     scaling = scaling_table(arguments.quick)  # first: a process inherits its parent's peak memory
     lines, bars = race_table(arguments.quick)
     if arguments.quick and not arguments.output:
         sys.exit()
-    folder = arguments.output or Path(__file__).parents[2] / "docs" / "figures"
+    folder = arguments.output or Path(__file__).parents[2] / "docs"
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "peers.md").write_text("\n".join([machine(), "", *lines, ""]))
-    (folder / "scaling.md").write_text("\n".join([*scaling, ""]))
-    plot(bars, folder / "peers.png")
+    (folder / "figures.md").write_text(
+        PAGE.format(machine=machine(), peers="\n".join(lines), scaling="\n".join(scaling))
+    )
+    plot(bars, folder / "figures.png")
