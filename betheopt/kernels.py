@@ -37,7 +37,7 @@ def vector_kernel(function: Callable[..., Any]) -> Any:
 
 
 def finite_kernel(function: Callable[..., Any]) -> Any:
-    """A vector kernel that never meets a NaN, so that its maxima vectorise too."""
+    """A vector kernel that never meets a NaN, so that its comparisons need not allow for one."""
     return kernel(function, fastmath=_FAST_SUMS | {"nnan"})
 
 

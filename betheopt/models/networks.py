@@ -10,13 +10,13 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.sparse.csgraph import breadth_first_order
 
 from betheopt.arrays import Ints, Mask
 from betheopt.errors import ModelError
 from betheopt.models.edge_lists import EdgeList, is_networkx
 from betheopt.models.names import Named, counts_for, grouped, numbered
+from betheopt.sparse import components, links
 from betheopt.stable.model import StableModel
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.spanning_tree import SpanningTree
@@ -113,8 +113,8 @@ def _tree_side(edges: EdgeList) -> _NamedSide:
     """One spanning-tree node or, in a disconnected graph, a cut that has no edge to cross it."""
     if not edges.vertices:
         raise ModelError("a spanning tree needs a graph with at least one vertex")
-    count, labels = connected_components(_links(edges.ends, len(edges.vertices)), directed=False)
-    if count == 1:
+    labels = components(edges.ends[:, 0], edges.ends[:, 1], len(edges.vertices))
+    if not labels.any():
         return SpanningTree(np.arange(len(edges.names)), edges.ends.tolist()), "tree", ["spanning"]
     island = tuple(
         edges.vertices[k] for k in np.flatnonzero(labels == np.bincount(labels).argmin())
@@ -137,19 +137,15 @@ def _degree_sides(edges: EdgeList, degrees: Ints) -> tuple[_NamedSide, _NamedSid
 def _two_colouring(edges: EdgeList) -> Mask:
     """In the graph's double cover, a vertex reaches its own copy only by a walk of odd length."""
     count, ends = len(edges.vertices), edges.ends[~edges.loops]
-    cover = _links(np.vstack([ends + np.array([0, count]), ends + np.array([count, 0])]), 2 * count)
-    own, copy = connected_components(cover, directed=False)[1].reshape(2, count)
+    tails, heads = np.vstack([ends + np.array([0, count]), ends + np.array([count, 0])]).T
+    own, copy = components(tails, heads, 2 * count).reshape(2, count)
     if (own != copy).all():
         return own > copy
     start = int(np.argmax(own == copy))
-    previous = breadth_first_order(cover, start, directed=False)[1]
+    previous = breadth_first_order(links(tails, heads, 2 * count), start, directed=False)[1]
     walk, vertex = {}, start + count
     while vertex % count not in walk:
         walk[vertex % count], vertex = edges.vertices[vertex % count], previous[vertex]
     cycle = list(walk.values())[list(walk).index(vertex % count) :]
     shown = ", ".join(map(repr, cycle[:12])) + ", ..." * (len(cycle) > 12)
     raise ModelError(f"the graph is not bipartite: it has the odd cycle {shown}", cycle)
-
-
-def _links(ends: Ints, count: int) -> sp.csr_array:
-    return sp.csr_array((np.ones(len(ends)), tuple(ends.T)), shape=(count, count))

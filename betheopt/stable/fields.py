@@ -16,7 +16,7 @@ from betheopt.stable.side import Side
 _NEWTON_LIMIT = 100
 
 
-def fit(side: Side, logits: Floats, guess: Floats | None = None) -> Reading:
+def fit(side: Side, logits: Floats, guess: Floats) -> Reading:
     """The fields that give a side the marginals σ(logits), to round-off if any fields do.
 
     Marginals outside the side's polytope leave `Reading.logits` different from `logits`.
@@ -25,10 +25,9 @@ def fit(side: Side, logits: Floats, guess: Floats | None = None) -> Reading:
     def residual_at(fields: Floats) -> Floats:
         return logits - fields - side.messages(fields)[0]
 
-    best = start = logits / 2 if guess is None else guess
-    target, least, stalls = expit(logits), np.inf, 0
+    best, target, least, stalls = guess, expit(logits), np.inf, 0
     for fields, residual in _iterate(
-        residual_at, lambda x: sensitivity(side, x), start, rate=2 / 3
+        residual_at, lambda x: sensitivity(side, x), guess, rate=2 / 3
     ):
         # An error that is constant at a node only says that the marginals miss its rank.
         highest, lowest = side.reduce(np.maximum, residual), side.reduce(np.minimum, residual)

@@ -9,8 +9,7 @@ import numpy as np
 from betheopt.arrays import Floats, Ints
 from betheopt.kernels import finite_kernel
 from betheopt.simd import exp, from_ordinal, log, ordinal
-
-Batch = tuple[Ints, Ints, Ints, Floats]  # edges, starts, ranks and log_empty
+from betheopt.stable.side import Batch
 
 _WIDEST_LOG = 30.0
 _HIGHEST_RANK = 6

@@ -91,18 +91,18 @@ class Primal:
 
         start = program.start(target) if warm else None
         run = solve_step(program.problem, self.settings, start, plausible)
+        prices = multipliers()
         if warm:  # The solution is `near`, but for the multipliers that each side hears of.
-            on_left, on_right = np.split(multipliers(), [len(self.core.left.ranks)])
+            on_left, on_right = np.split(prices, [len(self.core.left.ranks)])
             u = near.left.fields - on_right[self.core.right.owner]
             point = Point.at(self.core, u, near.right.fields - on_left[self.core.left.owner])
         else:
-            point = self._fields(term - multipliers() @ self.margins.matrix, multipliers(), near)
+            point = self._fields(term - prices @ self.margins.matrix, prices, near)
         point = point if warm and point.bracket.feasible else centred(balance(point))
         logits = point.left.logits
-        masses = expit(-np.abs(logits))
-        slack_masses = np.exp(self._logs(point, logits)[len(logits) :])
-        importance = np.sqrt(np.concatenate([masses, slack_masses]))
-        return Iterate(point, run, self._logs(point, logits), self.term_after(point), importance)
+        logs = self._logs(point, logits)
+        masses = np.concatenate([expit(-np.abs(logits)), np.exp(logs[len(logits) :])])
+        return Iterate(point, run, logs, self.term_after(point), np.sqrt(masses))
 
     def _at_rest(self, term: Floats, point: Point) -> Floats:
         """The term without the gradient on beliefs that are pressed against 0 or 1.

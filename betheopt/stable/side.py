@@ -14,6 +14,8 @@ from betheopt.stable.nodes.diagram import Diagram, stack
 from betheopt.stable.nodes.protocol import Exchanges, Node
 from betheopt.stable.nodes.table import weakest
 
+Batch = tuple[Ints, Ints, Ints, Floats]  # edges, starts, ranks and log_empty
+
 
 class Side:
     """The node protocol for the product of a side's polynomials, on vectors in edge order.
@@ -68,7 +70,7 @@ class Side:
         return self.log_empty > -np.inf
 
     @cached_property
-    def flat(self) -> tuple[Ints, Ints, Ints, Floats] | None:
+    def flat(self) -> Batch | None:
         """The arrays that kernels read, if all the nodes are cardinality nodes."""
         return (self.edges, self.starts, self.ranks, self.log_empty) if self.cardinalities else None
 

@@ -6,9 +6,10 @@ from betheopt.arrays import Floats
 from betheopt.kernels import finite_kernel, kernel
 from betheopt.simd import from_ordinal, ordinal
 from betheopt.stable.certificate import Core, Point, Reading
-from betheopt.stable.head_start import Batch, head_start
+from betheopt.stable.head_start import head_start
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.symmetric import send
+from betheopt.stable.side import Batch
 
 
 def sweep(core: Core, u: Floats, limit: int, damping: float, goal: float) -> tuple[Point, int]:
