@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from betheopt import models
 from betheopt.conic.solvers import installed_solvers
+from betheopt.foundations.clock import time_limit
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.progress import progress
@@ -134,7 +135,8 @@ def compare(
         raise unsupported(model, "cone program to compare solvers on", "solve is linear algebra")
     if not (starts_listed := _listed(starts)) or set(starts_listed) - {"cold", "warm"}:
         raise ModelError(f"starts must be 'cold', 'warm' or both, not {starts!r}")
-    Settings(tol=tol, max_iters=max_iters, max_seconds=max_seconds)  # raises if one is invalid
+    with time_limit(max_seconds):  # These raise if an option is invalid.
+        Settings(tol=tol, max_iters=max_iters)
     is_stable = model.kind == Kind.STABLE
     methods = methods or (("primal", "dual") if is_stable and not constraints else "primal")
     solvers = solvers or installed_solvers()

@@ -21,7 +21,7 @@ from betheopt.stable.messages.spa import compiled_sweeps, unreduced
 from betheopt.stable.messages.table_stacks import solve_tables
 from betheopt.stable.model.cells import Dense
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.presolve.levelling import WIDE
+from betheopt.stable.presolve.recentring import WIDE
 
 _TASK = 60_000  # edges that a thread takes at a time
 _LARGEST_LOG = 1e100
@@ -117,5 +117,5 @@ class _Sweeper(NamedTuple):
 
         firsts = range(0, models, count)
         in_threads(run, firsts) if self.in_parallel else list(map(run, firsts))
-        # A huge constant on a row drowns the bracket in round-off, so it must be levelled first.
+        # A huge constant on a row drowns the bracket in round-off, so it must be recentred first.
         return swept, (swept.summaries[:, DISTANCE] <= 0) & (3 * swept.summaries[:, NOISE] < tol)

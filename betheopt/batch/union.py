@@ -19,7 +19,7 @@ def can_join(model: Any) -> bool:
     """Whether a model has free edges, moderate weights and only cardinality nodes."""
     if not (isinstance(model, StableModel) and model.left.flat and model.right.flat):
         return False
-    return not (model.levelled or model.witness) and len(model.reduction.free) > 0
+    return not (model.recentred or model.witness) and len(model.reduction.free) > 0
 
 
 def solve_together(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.result import Step
@@ -39,8 +40,7 @@ def follow(
                 return
             if len(history) >= (settings.max_iters or PROGRAM_LIMIT):
                 raise ConvergenceError("that is the limit; try a larger max_iters")
-            if settings.seconds_left <= 0:
-                raise ConvergenceError("the time is up; try a larger max_seconds")
+            check_time()
             if stalls >= patience:
                 raise ConvergenceError(
                     "it has stopped shrinking; try a larger tol or another solver="

@@ -10,6 +10,7 @@ import scs
 
 from betheopt.conic.internals import publish, scs_arguments
 from betheopt.conic.start import Start, scs_point
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
@@ -99,7 +100,7 @@ def solve_program(
     for solver, options, point in _attempts(problem, settings, start, accuracy):
         if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
             break  # SCS's best is rougher than an interior-point method's worst.
-        if (seconds := settings.seconds_left) <= 0:
+        if (seconds := seconds_left()) <= 0:
             break
         if seconds < math.inf and solver in _TIME_LIMITS:
             options[_TIME_LIMITS[solver]] = seconds
@@ -124,7 +125,7 @@ def solve_program(
             )
         if run.solved or rough is None:
             rough = run, problem.solution
-    if rough is None and settings.seconds_left <= 0:
+    if rough is None and seconds_left() <= 0:
         raise ConvergenceError("the time is up; try a larger max_seconds")
     if rough is None:
         raise ConvergenceError(

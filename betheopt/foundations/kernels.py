@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -61,7 +62,8 @@ def in_threads(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Val
     if len(items) < 2 or THREADS < 2:
         return [work(item) for item in items]
     with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(work, items))
+        context = copy_context()  # It holds the clock.
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
 
 
 @contextmanager

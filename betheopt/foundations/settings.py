@@ -1,9 +1,7 @@
 """The options of `solve` and `spa`, checked once for every kind of model."""
 
-import math
-import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -27,12 +25,10 @@ class Settings:
     tol: float = 1e-8
     polish: bool = True
     max_iters: int | None = None
-    max_seconds: float | None = None
     working_set: bool = True
     constraints: Callable[[Any], Any] | None = None
     verbose: bool = False
     solver_opts: Mapping[str, Any] | None = None
-    began: float = field(default_factory=time.perf_counter)
 
     def __post_init__(self) -> None:
         if self.method not in ("primal", "dual"):
@@ -41,8 +37,6 @@ class Settings:
             raise ModelError(f"tol must lie between 0 and 1, not {self.tol!r}")
         if self.max_iters is not None:
             as_count(self.max_iters, "max_iters")
-        if self.max_seconds is not None:
-            checked_seconds(self.max_seconds)
         if self.constraints is not None and not callable(self.constraints):
             raise ModelError(
                 "constraints must be a function of the marginals, "
@@ -52,11 +46,6 @@ class Settings:
             self.warm_start = bool(self.warm_start)
         if self.solver_opts and self.solver is None:
             raise ModelError("solver_opts belong to one solver: name it with solver=")
-
-    @property
-    def seconds_left(self) -> float:
-        """What remains of `max_seconds`; inf if there is no limit."""
-        return (self.max_seconds or math.inf) - (time.perf_counter() - self.began)
 
     def side_constraints(self, marginals: Any) -> list[Any]:
         """The user's constraints on these CVXPY marginals, checked."""
@@ -78,13 +67,6 @@ class Settings:
         if self.verbose:
             gap = "" if step.gap is None else f"  gap {step.gap:.1e}"
             print(f"{step.solver:>9} {step.iterations:5d} iterations  value {step.value:.12g}{gap}")
-
-
-def checked_seconds(max_seconds: float) -> float:
-    """A limit on time, made finite."""
-    if not (isinstance(max_seconds, (float, Real)) and max_seconds > 0):
-        raise ModelError(f"max_seconds must be a positive number, not {max_seconds!r}")
-    return min(float(max_seconds), 1e9)
 
 
 def check_damping(damping: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, overload
 
+from betheopt.foundations.clock import timed
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.settings import Settings
 from betheopt.verbs.checks import check_model, only_for, unsupported
@@ -55,6 +56,7 @@ def spa(
     accuracy: float | None = None,
     cells: int | None = None,
 ) -> ContinuousResult: ...
+@timed
 def spa(
     model: Model,
     tol: float = 1e-8,
@@ -119,7 +121,6 @@ def spa(
         warm_start=warm_start,
         tol=tol,
         max_iters=max_iters,
-        max_seconds=max_seconds,
         verbose=verbose,
     )
     if model.kind is Kind.STABLE:

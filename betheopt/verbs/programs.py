@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from betheopt.foundations.clock import timed
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.settings import Settings
@@ -102,6 +103,7 @@ def solve(
     max_seconds: float | None = None,
     verbose: bool = False,
 ) -> GaussianResult: ...
+@timed
 def solve(
     model: Model,
     method: Method = "primal",
@@ -204,7 +206,6 @@ def solve(
         tol=tol,
         polish=polish,
         max_iters=max_iters,
-        max_seconds=max_seconds,
         working_set=working_set,
         constraints=constraints,
         verbose=verbose,

@@ -85,7 +85,7 @@ def test_overloads_show_the_options_and_the_result_of_the_implementation(kind, v
     implementation, forms = getattr(module_of(kind, verb), verb), overloads(kind, verb)
     own, shown = options(implementation), options(forms[-1])
     if "settings" in own:
-        own, shown = own - {"settings"}, shown - SETTINGS
+        own, shown = own - {"settings"}, shown - SETTINGS - {"max_seconds"}
     assert own == shown
     result = implementation.__annotations__["return"]
     assert forms[-1].__annotations__["return"] == getattr(result, "__name__", result)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from betheopt.foundations.clock import seconds_left, timed
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.result import Exact
 from betheopt.foundations.settings import Settings
@@ -45,6 +45,7 @@ class Quadrature(Exact, OnGrid):
         yield f"  Estimated error of the quadrature: {self.discretisation_error:.1e}"
 
 
+@timed
 def exact(
     model: ContinuousModel,
     marginals: bool = False,
@@ -55,14 +56,12 @@ def exact(
 
     See `betheopt.exact` for the options.
     """
-    goal, clock = Goal.of(model, accuracy, _AIM), Settings(max_seconds=max_seconds)
+    goal = Goal.of(model, accuracy, _AIM)
     grids = 0
     try:
-        for level in refine(
-            model, partial(_by_elimination, clock), affordable(model, MAX_ENTRIES), goal.aim
-        ):
+        for level in refine(model, _by_elimination, affordable(model, MAX_ENTRIES), goal.aim):
             grids += 1
-            if level.error <= _enough(model, level, goal) or clock.seconds_left <= 0:
+            if level.error <= _enough(model, level, goal) or seconds_left() <= 0:
                 break
     except TooLargeError as error:
         if grids < 3:
@@ -76,7 +75,7 @@ def exact(
         **grid_fields(level, np.exp(level.answer.log_masses)),
     )
     if level.error > goal.acceptable:
-        raise too_coarse(level, result, clock)
+        raise too_coarse(level, result, Settings())
     return result
 
 
@@ -89,8 +88,8 @@ def _enough(model: ContinuousModel, level: Level, goal: Goal) -> float:
     return goal.aim if cheap else max(goal.aim, goal.acceptable / 10)
 
 
-def _by_elimination(clock: Settings, graph: FactorGraph, placement: Placement) -> Answer:
-    seconds = max(clock.seconds_left, _GRID_SECONDS) if clock.max_seconds else _GRID_SECONDS
+def _by_elimination(graph: FactorGraph, placement: Placement) -> Answer:
+    seconds = max(seconds_left(), _GRID_SECONDS) if seconds_left() < np.inf else _GRID_SECONDS
     log_z, masses, _ = summed_out(Core(graph), True, max_seconds=seconds)
     if masses is None:
         raise Infeasible("Elimination finds no configuration of positive weight.")

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.settings import Settings, check_damping
 from betheopt.graphs.continuous.grids import cells as tables
@@ -121,18 +122,16 @@ class _Grids:
     ) -> Level:
         for level in refine(self.model, method, self.ladder, self.goal.aim, placement):
             met = not self.chosen and self.goal.met(self.model, level, cost)
-            if met or self.settings.seconds_left <= 0:
+            if met or seconds_left() <= 0:
                 break
         return level
 
     def by_messages(self, polish: bool) -> Level:
-        clock = self.settings
-        settings = Settings(polish=polish, max_seconds=clock.max_seconds, began=clock.began)
-        return self.fine_enough(partial(by_sum_product, settings=settings))
+        return self.fine_enough(partial(by_sum_product, settings=Settings(polish=polish)))
 
     def finished(self, level: Level, verb: Callable[..., FactorGraphResult]) -> FactorGraphResult:
         """The verb's result on the level's grid, from its messages. A miss gets no cone program."""
-        if self.is_fine(level) and self.settings.seconds_left > 0:
+        if self.is_fine(level) and seconds_left() > 0:
             try:
                 return verb(
                     _without_hopeless_nodes(level),
@@ -174,7 +173,7 @@ class _Grids:
         )
         if result.status == "approximate":
             return result
-        if self.is_fine(level) and settings.seconds_left > 0:
+        if self.is_fine(level) and seconds_left() > 0:
             raise ConvergenceError(f"on the finest grid, {self.complaint}", result)
         finer = self.limited and affordable(self.model, tables.MAX_ENTRIES)[-1] > self.ladder[-1]
         remedy = (

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.result import Exact, MaybeNone
-from betheopt.foundations.settings import EXACT_SECONDS, checked_seconds
+from betheopt.foundations.settings import EXACT_SECONDS
 from betheopt.graphs.counting import contraction
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import MAX_KEPT, NO_WEIGHT, Network

@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, as_count
+from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.result import Bounds
-from betheopt.foundations.settings import Settings, checked_seconds
+from betheopt.foundations.settings import Settings
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import MAX_TABLE
 from betheopt.graphs.counting.elimination import log_z_within

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from betheopt.foundations.arrays import Ints
+from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.result import MapState
-from betheopt.foundations.settings import EXACT_SECONDS, Settings, checked_seconds
+from betheopt.foundations.settings import EXACT_SECONDS, Settings
 from betheopt.graphs.counting.elimination import heaviest
 from betheopt.graphs.estimates.search import closed, search
 from betheopt.graphs.messages.starts import cut_states

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows, Summary
 from betheopt.foundations.result import Bounds, Exact, MapState, Step
@@ -181,7 +182,7 @@ def _rise(model: GaussianModel, within: Mask, offset: float, settings: Settings)
         slow = change <= max(settings.allowed_gap(value) / 4, rounding)
         if residual < _SETTLED or (slow and variances.max() > _CRITICAL):
             break
-        if settings.seconds_left <= 0:
+        if seconds_left() <= 0:
             return rise._replace(finished=False)
     return rise
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.messages import newton
@@ -54,7 +55,7 @@ class Multistart:
         self._tried: list[tuple[Floats, Floats]] = []
         candidates = self._candidates()
         highest = safest = next(candidates)
-        while settings.seconds_left > 0 and (candidate := next(candidates, None)):
+        while seconds_left() > 0 and (candidate := next(candidates, None)):
             highest = self._better(highest, candidate, settled_first=False)
             safest = self._better(safest, candidate, settled_first=True)
         # The highest run may still be going, and may never end.
@@ -135,7 +136,7 @@ class Multistart:
         core, settings, sweeps = self.core, self.settings, min(sweeps, self.sweeps)
 
         def swept(messages: Floats, damping: float, parts: Mask) -> Propagated:
-            seconds = settings.seconds_left
+            seconds = seconds_left()
             return propagate(core, messages, settings.tol, sweeps, damping, parts, seconds=seconds)
 
         run = swept(messages, self.damping or 0.0, parts)
@@ -171,7 +172,7 @@ class Multistart:
         """Where a run is still going, go on with ever longer ones."""
         core, settings = self.core, self.settings
         done = batch = _FIRST_SWEEPS
-        while not best.settled.all() and done < self.sweeps and settings.seconds_left > 0:
+        while not best.settled.all() and done < self.sweeps and seconds_left() > 0:
             if settings.polish:
                 point, found = newton.polish(core, best.point, ~best.settled, settings)
                 best = SweptPoint(point, best.settled | found)

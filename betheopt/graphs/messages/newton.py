@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.settings import Settings
 from betheopt.foundations.sparse import selection
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
@@ -38,7 +39,7 @@ def polish(
     reach, patience = (-core.floor, _STEPS) if (core.cycles[parts] <= 1).all() else (3.0, 4)
     least, setbacks = np.inf, 0
     for _ in range(_STEPS):
-        if settings.seconds_left <= 0:
+        if seconds_left() <= 0:
             break
         step, error = _step(core, entries, messages, slots)
         setbacks += error > 0.9 * least

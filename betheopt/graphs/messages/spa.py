@@ -2,6 +2,7 @@
 
 import math
 
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.settings import Settings, check_damping
 from betheopt.graphs.messages.beliefs import made_feasible, upper_bound
@@ -41,7 +42,7 @@ def spa(model: FactorGraph, settings: Settings, damping: float | None = None) ->
         feasible = made_feasible(core, point)
     except Infeasible as reason:
         return infeasible(model, reason)
-    if settings.seconds_left <= 0:
+    if seconds_left() <= 0:
         advice = "a larger max_seconds"
     else:
         advice = "a larger max_iters" if settings.max_iters else "a larger tol or damping"

@@ -13,8 +13,9 @@ from itertools import islice
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.descent import descend
+from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.result import Step
@@ -55,7 +56,7 @@ class Ascent:
     @property
     def spent(self) -> bool:
         """Whether `max_iters` or `max_seconds` has run out."""
-        return len(self.log.history) == self.settings.max_iters or self.settings.seconds_left <= 0
+        return len(self.log.history) == self.settings.max_iters or seconds_left() <= 0
 
     def remember(self, core: Core, point: BeliefPoint, gap: float | None = None) -> None:
         better = self.highest is None or point.value(core) > self.highest.value

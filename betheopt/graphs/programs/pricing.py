@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Floats, owners
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.foundations.sparse import selection
@@ -81,7 +82,7 @@ def _swept(
             linear.check_feasible(core, multipliers)
             if error < least / 2:
                 least, deadline = error, done + _PATIENCE
-            if done > deadline or rate < _LEAST_RATE or settings.seconds_left <= 0:
+            if done > deadline or rate < _LEAST_RATE or seconds_left() <= 0:
                 break
             slacks = linear.b - linear.A @ beliefs
             step = _multiplier_step(core, linear, to_variables, logs, multipliers)

@@ -7,6 +7,7 @@ import numpy as np
 
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.report import counted
 from betheopt.foundations.settings import Settings
@@ -144,7 +145,7 @@ def _from_messages(ascent: Ascent, runs: Multistart) -> Iterator[JudgedPoint | N
 
 def _remember_sweeps(ascent: Ascent) -> None:
     """Let a solve that is cut short carry no less than `spa` would. That is never its answer."""
-    if ascent.settings.seconds_left > 0:
+    if seconds_left() > 0:
         runs = Multistart(ascent.core, replace(ascent.settings, polish=True), SWEEPS)
         ascent.remember(ascent.core, runs.point)
 
@@ -176,7 +177,7 @@ def _complaint(ascent: Ascent) -> str:
     untried = {
         "a larger tol": True,
         "a larger max_iters": len(log.history) == settings.max_iters,
-        "a larger max_seconds": settings.seconds_left <= 0,
+        "a larger max_seconds": seconds_left() <= 0,
         "the default solver": settings.solver is not None,
         "warm_start=True": settings.warm_start is not True,
         "polish=True": not settings.polish and ascent.side is None,

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.residues import logarithm, product
 from betheopt.foundations.result import Exact, MaybeNone
-from betheopt.foundations.settings import EXACT_SECONDS, checked_seconds
+from betheopt.foundations.settings import EXACT_SECONDS
 from betheopt.stable.counting.choice import cheapest
 from betheopt.stable.counting.frontier.recursion import Frontier
 from betheopt.stable.counting.frontier.small import small_sums
@@ -64,14 +65,14 @@ def exact(
     See `betheopt.exact` for the options.
     """
     checked_seconds(max_seconds)
-    level = model.levelled
-    summed = level.model if level else model.countable
+    centred = model.recentred
+    summed = centred.model if centred else model.countable
     found = _small(summed, bool(marginals)) if max_seconds > _SMALL_SECONDS else None
     log_z, count, chances, method = found or _by_parts(summed, marginals, float(max_seconds))
     flat = chances[: model.layout.shown] if marginals and log_z > -math.inf else None
     return StableExact(
         model=model,
-        log_z=log_z + level.offset if level else log_z,
+        log_z=log_z + centred.offset if centred else log_z,
         count=count,
         marginals=None if flat is None else model.layout.wrap(flat),
         edge_marginals=flat,

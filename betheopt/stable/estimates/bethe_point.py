@@ -1,6 +1,8 @@
 """The Bethe point, from which the bounds, the correction and the sampler all start."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import expit
@@ -16,6 +18,8 @@ from betheopt.stable.messages.result import StableResult
 from betheopt.stable.messages.spa import spa
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.core import StableCore
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
 
 _EVALUATIONS = 150
 
@@ -40,6 +44,32 @@ class BethePoint(NamedTuple):
         result, restrict = _bethe_result(model, earlier), model.reduction.restrict
         fields = (restrict(messages) + core.log_weights / 2 for messages in result.messages)
         return cls(model, parts, Point.at(core, *fields), result)
+
+
+def recentring(
+    restore: Callable[[Any, StableModel, float], Any],
+) -> Callable[[Verb], Verb]:
+    """Make a verb work on `model.recentred`, where huge constants would swallow every digit.
+
+    `restore(answer, model, offset)` gives the answer for the model, whose log Z is `offset` more.
+    """
+
+    def decorate(verb: Any) -> Any:
+        @wraps(verb)
+        def on_recentred(model: StableModel, *arguments: Any, **options: Any) -> Any:
+            check_bethe(options.get("bethe"))
+            if not (centred := model.recentred):
+                return verb(model, *arguments, **options)
+            options.pop("bethe", None)
+            try:
+                return restore(verb(centred.model, *arguments, **options), model, centred.offset)
+            except ConvergenceError as error:
+                error.result = error.result and restore(error.result, model, centred.offset)
+                raise
+
+        return on_recentred
+
+    return decorate
 
 
 def check_bethe(bethe: Result | None) -> StableResult | None:

@@ -5,6 +5,7 @@ from itertools import islice
 
 import numpy as np
 
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance, stationary_points
@@ -85,7 +86,7 @@ def _barrier_points(
         point, limit = Point.across(point.core, u.copy()), limit - count
         yield point, "Newton", count
         for run in (_RUN, _RUN, 4 * _RUN):
-            if settings.seconds_left <= 0:
+            if seconds_left() <= 0:
                 return
             point, count = sweep(point.core, u, run, DAMPING, LAST_DIGITS)
             yield point, "SPA", count
@@ -97,7 +98,7 @@ def _on_messages(
     """Where F is flat the bracket closes early, so a few more steps let the marginals settle."""
     core, best, closed = point.core, point, 0
     trials = islice(stationary_points(core, point.left.fields, depth + 20), limit)
-    while settings.seconds_left > 0 and (trial := next(trials, None)):
+    while seconds_left() > 0 and (trial := next(trials, None)):
         record(trial, "Newton", 1)
         before, after = (np.clip(p.left.logits, -depth, depth) for p in (point, trial))
         point, bracket, best = trial, trial.bracket, _better(best, trial, settings)

@@ -59,8 +59,8 @@ class StableResult(Result):
     model: StableModel
     edge_marginals: Floats | MaybeNone = None
     pseudo_dual: float | None = None
-    # The result for `model.levelled`, if there is one, whose messages have kept their digits.
-    _levelled: "StableResult | None" = field(default=None)
+    # The result for `model.recentred`, if there is one, whose messages have kept their digits.
+    _recentred: "StableResult | None" = field(default=None)
 
     def _is_near_vertex(self) -> bool:
         """Whether some marginals are at or near a vertex, where they are overconfident."""
@@ -86,8 +86,8 @@ class StableResult(Result):
             >>> (result.covariance @ [1, 0]).round(6)
             array([ 0.1875, -0.1875])
         """
-        if self._levelled:
-            return self._levelled.covariance
+        if self._recentred:
+            return self._recentred.covariance
         if self.pseudo_dual is None:
             raise ModelError(
                 f"there is no covariance: {self.witness or 'side constraints were given'}"
@@ -130,7 +130,7 @@ class StableResult(Result):
             >>> round(beliefs[((0, 1),)], 6)
             0.25
         """
-        exact = self._levelled or self
+        exact = self._recentred or self
         return node_beliefs(exact.model, exact.messages, side, node)
 
     def lines(self) -> Iterator[str]:
@@ -144,51 +144,51 @@ class StableResult(Result):
         return {key: value for key, value in super().__getstate__().items() if key != "covariance"}
 
     def _point(self) -> Point:
-        exact = self._levelled or self
+        exact = self._recentred or self
         core, restrict = exact.model.core, exact.model.reduction.restrict
         return Point.at(core, *(restrict(m) + core.log_weights / 2 for m in exact.messages))
 
 
-def levelling(
+def recentring_minimum(
     verb: Callable[Concatenate[StableModel, Settings, Options], StableResult],
 ) -> Callable[Concatenate[StableModel, Settings, Options], StableResult]:
-    """Make a verb work on `model.levelled`, where huge constants would swallow every digit."""
+    """Make a verb work on `model.recentred`, where huge constants would swallow every digit."""
 
     @wraps(verb)
-    def on_level(
+    def on_recentred(
         model: StableModel, settings: Settings, /, *args: Options.args, **options: Options.kwargs
     ) -> StableResult:
-        if not (level := model.levelled) or settings.constraints:
+        if not (centred := model.recentred) or settings.constraints:
             return verb(model, settings, *args, **options)
 
         def restored(result: StableResult) -> StableResult:
-            result = replace(result, model=model, _levelled=result, witness=model.witness)
+            result = replace(result, model=model, _recentred=result, witness=model.witness)
             if result.messages is None or result.pseudo_dual is None:
                 return result
             to_left, to_right = result.messages
             return replace(
                 result,
-                log_z_bethe=result.log_z_bethe + level.offset,
-                pseudo_dual=result.pseudo_dual - level.offset,
-                history=Rows(s._replace(value=s.value + level.offset) for s in result.history),
-                messages=Messages(to_left + level.skew, to_right - level.skew),
+                log_z_bethe=result.log_z_bethe + centred.offset,
+                pseudo_dual=result.pseudo_dual - centred.offset,
+                history=Rows(s._replace(value=s.value + centred.offset) for s in result.history),
+                messages=Messages(to_left + centred.skew, to_right - centred.skew),
             )
 
         if not isinstance(settings.warm_start, bool | Result):
             settings = replace(settings, warm_start=True)
         try:
-            inner = verb(level.model, settings, *args, **options)
+            inner = verb(centred.model, settings, *args, **options)
             # The offset may cancel most of the value, to which the tolerance is relative.
-            allowed = settings.allowed_gap(inner.log_z_bethe + level.offset)
+            allowed = settings.allowed_gap(inner.log_z_bethe + centred.offset)
             if inner.gap and inner.gap > allowed:
                 tol = settings.tol * allowed / settings.allowed_gap(inner.log_z_bethe) / 2
-                inner = verb(level.model, replace(settings, tol=tol), *args, **options)
+                inner = verb(centred.model, replace(settings, tol=tol), *args, **options)
             return restored(inner)
         except ConvergenceError as error:
             error.result = error.result and restored(error.result)
             raise
 
-    return on_level
+    return on_recentred
 
 
 def settled(model: StableModel, kind: type[StableResult] = StableResult) -> StableResult | None:
@@ -265,7 +265,7 @@ def result_of(
 def first_fields(model: StableModel, core: StableCore, warm_start: Any) -> Floats:
     """The left fields to start from: those of earlier messages, or else the weights."""
     if isinstance(warm_start, StableResult):
-        warm_start = warm_start._levelled or warm_start
+        warm_start = warm_start._recentred or warm_start
     given = warm_start.messages if isinstance(warm_start, Result) else warm_start
     if given is None or isinstance(given, bool):
         return core.log_weights.copy()

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.report import Rows
@@ -19,7 +20,7 @@ from betheopt.stable.messages.result import (
     StableResult,
     answer,
     first_fields,
-    levelling,
+    recentring_minimum,
     result_of,
     settled,
 )
@@ -34,7 +35,7 @@ _FAR = 1e-3  # A warm start with such a gap may be stuck at another model's vert
 _UNINTERRUPTED_WORK = 2_000_000  # edges x sweeps
 
 
-@levelling
+@recentring_minimum
 def spa(
     model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
 ) -> StableResult:
@@ -90,7 +91,7 @@ def spa(
     is_done = is_done and bracket.gap <= settings.allowed_gap(bracket.lower)
     result = answer(model, point, bracket, is_done, history=Rows(history))
     if result.status == "unconverged":
-        advice = "max_seconds" if settings.seconds_left <= 0 else "max_iters or tol, or bo.solve"
+        advice = "max_seconds" if seconds_left() <= 0 else "max_iters or tol, or bo.solve"
         raise ConvergenceError(
             f"the sum-product algorithm left a gap of {bracket.gap:.1e} after "
             f"{sum(step.iterations for step in history)} iterations; try a larger {advice}",
@@ -172,7 +173,7 @@ def _propagate(
             history.append(_row(method, count, clock - began, point.bracket, settings))
             advance(count)
 
-        if budget <= 0 or settings.seconds_left <= 0:
+        if budget <= 0 or seconds_left() <= 0:
             return Point.across(core, u)
         while True:
             run = min(budget, RUN if accelerate else 1)
@@ -180,7 +181,7 @@ def _propagate(
             point, count = sweep(core, u, run, needed if damping is None else float(damping), goal)
             record(point, "SPA", count)
             budget, bracket = budget - count, point.bracket
-            if bracket.distance(settings.tol) <= 0 or budget <= 0 or settings.seconds_left <= 0:
+            if bracket.distance(settings.tol) <= 0 or budget <= 0 or seconds_left() <= 0:
                 return point
             if model.stability == "unchecked" and np.abs(u).max() > _DIVERGED:
                 return point

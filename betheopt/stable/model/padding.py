@@ -8,13 +8,13 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kernels import kernel
-from betheopt.stable.presolve.levelling import HOPELESS, WIDE, level
+from betheopt.stable.presolve.recentring import HOPELESS, WIDE, recentre
 
 if TYPE_CHECKING:
     from betheopt.stable.model.stable_model import StableModel
 
 
-class Levelled(NamedTuple):
+class Recentred(NamedTuple):
     """A model with moderate log-weights and the same marginals, whose log Z is `offset` less.
 
     The messages of the first model are this one's, with `skew` added to those that go to the left
@@ -26,7 +26,7 @@ class Levelled(NamedTuple):
     skew: Floats
 
 
-def levelled(original: "StableModel") -> Levelled | None:
+def recentred(original: "StableModel") -> Recentred | None:
     """None if there is no need. Weights that were not given as logarithms are always moderate."""
     sides = original.left, original.right
     batches = sides[0].batches + sides[1].batches
@@ -39,13 +39,13 @@ def levelled(original: "StableModel") -> Levelled | None:
     entropy = min(side.ranks.sum() for side in sides) * math.log(original.layout.size + 1)
     if (widest < entropy and not _is_padded(original)) or original.witness:
         return None
-    if not all(batch.is_matroid for batch in batches):  # Levelling needs a valid configuration.
+    if not all(batch.is_matroid for batch in batches):  # Recentring needs a valid configuration.
         if widest > HOPELESS and _is_padded(original):
             raise ModelError("with a table that is no matroid, take out the nodes' padding first")
         return None
     reduction, model = original.reduction, original.copied()
     free, size = reduction.free, len(reduction.free)
-    scores, is_live, flow, skew = level(reduction, reduction.restrict(original.all_log_weights))
+    scores, is_live, flow, skew = recentre(reduction, reduction.restrict(original.all_log_weights))
     chosen = reduction.extend(flow[:size]) > 0
     is_pinned, first, changed = reduction.extend(~is_live[:size], 1, 1) > 0, size, []
     for side, minor in zip(sides, (reduction.left, reduction.right), strict=True):
@@ -58,9 +58,9 @@ def levelled(original: "StableModel") -> Levelled | None:
     model.left, model.right = changed
     model.all_weights, model.all_log_weights = None, reduction.extend(scores[:size], 0.0, 0.0)
     model.all_log_weights[is_pinned & ~chosen] = -np.inf
-    model.forced, model.levelled = is_pinned & chosen, None
+    model.forced, model.recentred = is_pinned & chosen, None
     terms = np.append(_log_terms(original, chosen), -_log_terms(model, chosen))
-    return Levelled(model, math.fsum(terms), reduction.extend(skew[:size], 0.0, 0.0))
+    return Recentred(model, math.fsum(terms), reduction.extend(skew[:size], 0.0, 0.0))
 
 
 def _log_terms(model: "StableModel", chosen: Mask) -> Floats:

@@ -123,7 +123,7 @@ class PointProcess(StableModel):
 
     def heaviest(self) -> Mask:
         """The items of the heaviest set."""
-        model, shown = self.levelled.model if self.levelled else self, self.layout.shown
+        model, shown = self.recentred.model if self.recentred else self, self.layout.shown
         pins = model.forbidden[:shown], model.forced[:shown]
         found, value = self._search(*pins, model.log_weights, SEARCH_LIMIT)
         if math.isnan(value):

@@ -12,7 +12,7 @@ from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.report import Summary, counted
 from betheopt.stable.model.layout import EdgeValues, Layout, NodeValues
-from betheopt.stable.model.padding import Levelled, levelled
+from betheopt.stable.model.padding import Recentred, recentred
 from betheopt.stable.model.weights import edge_weights, empty_weights
 from betheopt.stable.model.witness import Witness
 from betheopt.stable.nodes.protocol import Node
@@ -129,7 +129,7 @@ class StableModel(Summary):
     def copied(self) -> Self:
         """A copy, without what has been worked out from the weights or the structure."""
         model = copy(self)
-        for name in "presolved", "forbidden", "levelled", "support":
+        for name in "presolved", "forbidden", "recentred", "support":
             vars(model).pop(name, None)
         return model
 
@@ -198,9 +198,9 @@ class StableModel(Summary):
         return self
 
     @cached_property
-    def levelled(self) -> Levelled | None:
+    def recentred(self) -> Recentred | None:
         """The model with each node's constant taken out, if some log-weight is huge."""
-        return levelled(self)
+        return recentred(self)
 
     def with_weights(
         self,

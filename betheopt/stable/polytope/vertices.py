@@ -88,18 +88,18 @@ def map_state(model: StableModel) -> MapState:
         ModelError: If no configuration is valid. It carries the model's witness.
         TooLargeError: If an NP-hard problem is past its limit.
     """
-    level = model.levelled.model if model.levelled else model
-    reduction, listings = level.reduction, []
+    centred = model.recentred.model if model.recentred else model
+    reduction, listings = centred.reduction, []
     if isinstance(model, PointProcess) and (model.layout.hidden or not model.is_listable):
         chosen = model.heaviest()
     else:
-        scores = reduction.restrict(level.all_log_weights)
+        scores = reduction.restrict(centred.all_log_weights)
         for side in reduction.left, reduction.right:
             # An at-most-one node loses its `empty` weight by taking an edge.
             scores = scores - np.where(side.optional, side.log_empty, 0.0)[side.owner]
             listings += [_tabulated(batch) for batch in side.batches if not batch.equal_values]
         valued = [listing for listing in listings if not Tables.of(listing).equal_values]
-        chosen = reduction.extend(_heaviest(level, scores, valued)) > 0
+        chosen = reduction.extend(_heaviest(centred, scores, valued)) > 0
     log_weight = model.log_value(chosen) + model.all_log_weights[: len(chosen)][chosen].sum()
     return MapState(configuration=laid_out(model, chosen), log_weight=float(log_weight))
 

@@ -35,7 +35,7 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
         # The nodes' beliefs follow from their fields, which include the constraints' prices.
         own = Point(inner.core, point.left, point.right)
         found = replace(answer(inner, own, bracket, not failure), pseudo_dual=None, **fields)
-        result = found if inner is model else replace(found, model=model, _levelled=found)
+        result = found if inner is model else replace(found, model=model, _recentred=found)
     else:
         result = StableResult(
             model=model,

@@ -20,10 +20,10 @@ import cvxpy as cp
 import numpy as np
 from scipy.special import expit, log_expit
 
-from betheopt.conic.descent import descend
 from betheopt.conic.sequence import Verdict
 from betheopt.conic.solvers import Run, solve_program
 from betheopt.conic.start import Start
+from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.settings import Settings

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit
 
-from betheopt.conic.descent import descend
+from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
 from betheopt.stable.messages.certificate import Response
 from betheopt.stable.messages.fields import fit

@@ -15,7 +15,13 @@ from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.polish import certify, is_optimal
-from betheopt.stable.messages.result import StableResult, answer, first_fields, levelling, settled
+from betheopt.stable.messages.result import (
+    StableResult,
+    answer,
+    first_fields,
+    recentring_minimum,
+    settled,
+)
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.programs.answer import Candidate, Certifier
 from betheopt.stable.programs.constrained import solve_constrained
@@ -26,7 +32,7 @@ from betheopt.stable.programs.primal.term import Term
 from betheopt.stable.programs.warm_start import warm_start
 
 
-@levelling
+@recentring_minimum
 def solve(model: StableModel, settings: Settings) -> StableResult:
     """The minimum of the Bethe free energy, with its certified gap. See `betheopt.solve`."""
     settings = replace(settings, solver=solver_name(settings))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.matchings.sweeps import DAMPING
@@ -29,6 +30,6 @@ def warm_start(core: StableCore, u: Floats, settings: Settings) -> Point:
             is_done = is_exact or count < RUN or last_distance <= 0
         else:
             is_done = distance * count > (last_distance - distance) * max(_CRAWL - sweeps, 0)
-        if is_done or not np.abs(u).max() < _DIVERGED or settings.seconds_left <= 0:
+        if is_done or not np.abs(u).max() < _DIVERGED or seconds_left() <= 0:
             return point
         last_distance = distance

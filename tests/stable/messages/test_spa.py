@@ -203,9 +203,9 @@ def test_a_huge_constant_on_a_row_costs_no_digits(constant):
     assert steps(bo.spa(padded.model, warm_start=padded)) < 3
 
 
-def test_the_tolerance_is_relative_to_the_value_before_levelling():
+def test_the_tolerance_is_relative_to_the_value_before_recentring():
     model = permanent(log_weights=kernel(6, 2, 3e-6))
-    assert model.levelled
+    assert model.recentred
     result = bo.spa(model, tol=1e-12)
     assert result.log_z_bethe == pytest.approx(bo.map_state(model).log_weight, rel=1e-12)
     assert steps(result) < 100

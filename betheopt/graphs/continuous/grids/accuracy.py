@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.continuous.grids.cells import entries
@@ -149,7 +150,7 @@ def too_coarse(level: Level, result: Any, settings: Settings, remedy: str = "") 
     size = "no estimate of its error"
     if level.error < math.inf:
         size, remedy = f"an estimated error of {level.error:.1e}", f"loosen accuracy=, {remedy}"
-    if settings.seconds_left <= 0:
+    if seconds_left() <= 0:
         return ConvergenceError(
             f"max_seconds ran out at a grid of {level.points} points, which has {size}", result
         )

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.result import Bounds, Result
-from betheopt.stable.estimates.bethe_point import BethePoint, check_bethe
+from betheopt.stable.estimates.bethe_point import BethePoint, recentring
 from betheopt.stable.estimates.bounds.entropy import ROUND_OFF, entropy_bounds
 from betheopt.stable.estimates.bounds.permanents import anari_rezaei, bregman, permanent_parts
 from betheopt.stable.estimates.parts import Parts
@@ -19,6 +19,7 @@ from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
 
 
+@recentring(lambda inner, _, offset: shifted(inner, offset))
 def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
     """Guaranteed bounds lower <= log Z <= upper.
 
@@ -27,9 +28,6 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
 
     See `betheopt.bounds` for the options.
     """
-    check_bethe(bethe)
-    if level := model.levelled:
-        return shifted(bounds(level.model), level.offset)
     if known := settled(model):
         value = known.log_z_bethe
         reason = "only one configuration is valid" if value > -np.inf else str(known.witness)

@@ -17,7 +17,7 @@ from betheopt.foundations.arrays import Floats, has_twin
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Summary, format_exp
 from betheopt.foundations.result import Bounds, Result
-from betheopt.stable.estimates.bethe_point import BethePoint, check_bethe
+from betheopt.stable.estimates.bethe_point import BethePoint, recentring
 from betheopt.stable.estimates.bounds.bracket import (
     bethe_ceilings,
     bounds,
@@ -75,16 +75,17 @@ class Corrected(Summary):
             yield f"  That is {format_exp(self.log_z - self.log_z_bethe)} times Z_B."
 
 
+def _shifted(inner: Corrected, _: StableModel, offset: float) -> Corrected:
+    logs = {"log_z": inner.log_z + offset, "log_z_bethe": inner.log_z_bethe + offset}
+    return replace(inner, bounds=shifted(inner.bounds, offset), **logs)
+
+
+@recentring(_shifted)
 def corrected(model: StableModel, *, bethe: Result | None = None) -> Corrected:
     """log Z_B plus the Gaussian integral over the fluctuations around the Bethe minimum.
 
     See `betheopt.corrected` for the options.
     """
-    check_bethe(bethe)
-    if level := model.levelled:
-        inner, offset = corrected(level.model), level.offset
-        logs = {"log_z": inner.log_z + offset, "log_z_bethe": inner.log_z_bethe + offset}
-        return replace(inner, bounds=shifted(inner.bounds, offset), **logs)
     if known := settled(model):
         value = known.log_z_bethe
         return Corrected(log_z=value, log_z_bethe=value, bounds=bounds(model))

@@ -10,7 +10,7 @@ from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
 from betheopt.foundations.montecarlo.sampler import Job, Sampler, generator
 from betheopt.foundations.montecarlo.samples import checked_size, draw
 from betheopt.foundations.result import Result
-from betheopt.stable.estimates.bethe_point import check_bethe
+from betheopt.stable.estimates.bethe_point import recentring
 from betheopt.stable.estimates.sampling.proposals import Proposals
 from betheopt.stable.estimates.sampling.samples import EdgeSamples
 from betheopt.stable.estimates.sampling.small_parts import without_small_parts
@@ -18,6 +18,7 @@ from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
 
 
+@recentring(lambda inner, _, offset: replace(inner, log_z=inner.log_z + offset))
 def estimate(
     model: StableModel,
     rtol: float = 0.01,
@@ -34,12 +35,7 @@ def estimate(
     See `betheopt.estimate` for the options.
     """
     rng = generator(rng, max_particles, rtol)
-    check_bethe(bethe)
-    offset = 0.0
-    if level := model.levelled:
-        model, offset, bethe = level.model, level.offset, None
     model, log_factor = without_small_parts(model)
-    log_factor += offset
     if known := settled(model):
         return Estimate(log_z=known.log_z_bethe + log_factor, stderr=0.0, size=0, ess=0.0)
     proposals = Proposals(model, bethe, log_factor)
@@ -48,6 +44,11 @@ def estimate(
     return estimate_z(sampler, rtol, result.log_z_bethe + log_factor if result else -math.inf)
 
 
+def _shifted(inner: EdgeSamples, model: StableModel, offset: float) -> EdgeSamples:
+    return replace(inner, model=model, log_weights=inner.log_weights + offset)
+
+
+@recentring(_shifted)
 def sample(
     model: StableModel,
     size: int,
@@ -64,10 +65,6 @@ def sample(
     See `betheopt.sample` for the options.
     """
     size, rng = checked_size(size, model.layout.shown / 8), generator(rng, max_particles)
-    check_bethe(bethe)
-    if level := model.levelled:
-        inner = sample(level.model, size, rng, max_particles=max_particles)
-        return replace(inner, model=model, log_weights=inner.log_weights + level.offset)
     proposals = Proposals(model, bethe)
     if proposals.spectral or len(model.reduction.free):
         sampler = Sampler(proposals, rng, max_particles, Job.drawing(size), proposals.setup)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, owners
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Point
@@ -44,7 +45,7 @@ def minimise(point: Point, settings: Settings, limit: int) -> tuple[Floats, int]
         if not is_affordable(pattern):
             return point.left.fields, count
         path = _Path(point, pattern, edges, reach)
-        while not (path.is_done or count == limit or settings.seconds_left <= 0):
+        while not (path.is_done or count == limit or seconds_left() <= 0):
             path.advance()
             count += 1
             if (path.is_done or count % _STEPS_BETWEEN_CHECKS == 0) and path.overlooks(~inside):

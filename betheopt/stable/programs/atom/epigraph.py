@@ -12,7 +12,7 @@ import numpy as np
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.sparse import selection
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.presolve.levelling import HOPELESS
+from betheopt.stable.presolve.recentring import HOPELESS
 from betheopt.stable.programs.atom.expression import BetheAtom, FreeEnergy
 
 
@@ -108,7 +108,7 @@ def without_offsets(model: StableModel) -> tuple[StableModel, float]:
     Padding with -1e9 would drown the other costs. Only an edge beyond all hope is forbidden, since
     a constraint may need any other.
     """
-    if not model.levelled or model.layout.hidden:
+    if not model.recentred or model.layout.hidden:
         return model, 0.0
     w, offset = model.log_weights, 0.0
     for side in model.left, model.right:

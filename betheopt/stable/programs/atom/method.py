@@ -11,11 +11,12 @@ from betheopt.conic.internals import Solution, publish
 from betheopt.conic.sequence import follow
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import as_count
+from betheopt.foundations.clock import seconds_left, timed
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
-from betheopt.stable.presolve.levelling import HOPELESS
+from betheopt.stable.presolve.recentring import HOPELESS
 from betheopt.stable.programs.atom.epigraph import atoms_in, sense, split
 from betheopt.stable.programs.atom.expression import BetheAtom
 from betheopt.stable.programs.atom.optimiser import Optimiser
@@ -34,6 +35,7 @@ class Outcome(NamedTuple):
     failure: str | None
 
 
+@timed
 def solve(
     problem: cp.Problem,
     solver: Any = None,
@@ -72,7 +74,6 @@ def solve(
         warm_start=warm_start,
         tol=tol,
         max_iters=max_programs,
-        max_seconds=max_seconds,
         working_set=working_set,
         verbose=verbose,
         solver_opts=options,
@@ -118,7 +119,7 @@ def _status(optimiser: Optimiser, history: list[Step], restarts: int = _RESTARTS
     try:
         follow(optimiser.verdicts(), optimiser.settings, history)
     except ConvergenceError as error:
-        if optimiser.settings.seconds_left <= 0:
+        if seconds_left() <= 0:
             raise
         is_limit = len(history) == optimiser.settings.max_iters
         if not is_limit and sum(term.widen() for term in optimiser.terms):

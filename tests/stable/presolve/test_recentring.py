@@ -97,10 +97,10 @@ def test_padding_beside_a_table_that_is_no_matroid_is_refused():
         bo.exact(model, marginals=True)
 
 
-def test_the_tail_of_a_kernel_is_levelled_only_if_that_can_pin_it():
+def test_the_tail_of_a_kernel_is_recentred_only_if_that_can_pin_it():
     logs = -(np.subtract.outer(*[np.linspace(0, 1, 300)] * 2) ** 2)
-    assert bo.models.permanent(log_weights=3e3 * logs).levelled is None
-    assert bo.models.permanent(log_weights=1e5 * logs).levelled.model.forbidden.any()
+    assert bo.models.permanent(log_weights=3e3 * logs).recentred is None
+    assert bo.models.permanent(log_weights=1e5 * logs).recentred.model.forbidden.any()
 
 
 @pytest.mark.parametrize("mask", [-9e3, -1e5, -9e5])

@@ -23,8 +23,8 @@ _UNDERFLOW = 750.0  # e^-750 is 0 as a float.
 HOPELESS = 1e10  # Beyond this, round-off moves a marginal by more than 1e-6.
 
 
-class Levels(NamedTuple):
-    """The arcs of a reduction's `FlowNetwork`, after levelling.
+class Arcs(NamedTuple):
+    """The arcs of a reduction's `FlowNetwork`, after recentring.
 
     Attributes:
         scores: The new log-weights; 0 at a pinned arc.
@@ -39,8 +39,8 @@ class Levels(NamedTuple):
     skew: Floats
 
 
-def level(reduction: Reduction, log_weights: Floats) -> Levels:
-    """Level the free edges' `log_weights`, and the log-values of the nodes' empty choices."""
+def recentre(reduction: Reduction, log_weights: Floats) -> Arcs:
+    """Recentre the free edges' `log_weights`, and the log-values of the nodes' empty choices."""
     left, right = reduction.left, reduction.right
     network, flow = FlowNetwork.of(left, right, reduction.restrict(reduction.base))
     scores = FlowNetwork.scores(left, right, log_weights)
@@ -64,9 +64,7 @@ def level(reduction: Reduction, log_weights: Floats) -> Levels:
             f"log-weights of size {width:.0e} cannot be avoided and are no constant on a node, so "
             "round-off would decide the answer; forbid edges with -inf, or drop what is padded"
         )
-    return Levels(
-        scores * is_live, is_live, flow, (total[network.tails] + total[network.heads]) / 2
-    )
+    return Arcs(scores * is_live, is_live, flow, (total[network.tails] + total[network.heads]) / 2)
 
 
 def _added(high: Floats, low: Floats, term: Floats) -> tuple[Floats, Floats]:
