@@ -13,6 +13,7 @@ import pytest
 
 import betheopt as bo
 from betheopt import verbs
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.settings import Settings
 from betheopt.verbs.types import Options
 
@@ -85,8 +86,8 @@ def test_overloads_show_the_options_and_the_result_of_the_implementation(kind, v
     implementation, forms = getattr(module_of(kind, verb), verb), overloads(kind, verb)
     own, shown = options(implementation), options(forms[-1])
     if "settings" in own:
-        own, shown = own - {"settings"}, shown - SETTINGS - {"max_seconds"}
-    assert own == shown
+        own, shown = own - {"settings"}, shown - SETTINGS
+    assert own <= shown <= own | {"max_seconds"}  # That one may arrive through the clock.
     result = implementation.__annotations__["return"]
     assert forms[-1].__annotations__["return"] == getattr(result, "__name__", result)
     defaults = signature(getattr(bo, verb)).parameters
@@ -99,8 +100,14 @@ def test_overloads_show_the_options_and_the_result_of_the_implementation(kind, v
 def test_each_option_reaches_the_implementation(kind, verb, monkeypatch):
     module = module_of(kind, verb)
     bind = signature(getattr(module, verb)).bind
-    monkeypatch.setattr(module, verb, lambda *args, **named: bind(*args, **named).arguments)
-    valid = {"constraints": print, "max_iters": 7}
+
+    def spy(*args, **named):
+        return {"max_seconds": pytest.approx(seconds_left(), abs=50)} | bind(
+            *args, **named
+        ).arguments
+
+    monkeypatch.setattr(module, verb, spy)
+    valid = {"constraints": print, "max_iters": 7, "max_seconds": 1000}
     valid["method"] = "dual" if kind == "StableModel" else "primal"
     names = sorted(options(overloads(kind, verb)[-1]))
     given = {name: valid.get(name, 1 / (2 + k)) for k, name in enumerate(names)}
