@@ -103,6 +103,20 @@ def owners(starts: Ints) -> Ints:
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
+def ranges(start: Ints, size: Ints) -> Ints:
+    """The concatenation of every range(start, start + size)."""
+    ends = offsets(size)
+    return np.arange(ends[-1]) + np.repeat(start - ends[:-1], size)
+
+
+def repeats(keys: Ints) -> Ints:
+    """For each entry, how many earlier ones have the same key."""
+    order = np.argsort(keys, kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return counts
+
+
 def frozen(array: Floats) -> Floats:
     """`array`, made read-only."""
     array.flags.writeable = False

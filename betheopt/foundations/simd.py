@@ -1,7 +1,7 @@
-"""exp, log and maxima for use inside kernels, accurate to a few units in the last place.
+"""exp, log and order statistics for use inside kernels, right to a few units in the last place.
 
-A call to the C library stops a loop from using vector instructions. These have no calls and no
-branches, so LLVM inlines and vectorises them.
+A call to the C library stops a loop from using vector instructions. Our exp and log have no calls
+and no branches, so LLVM inlines and vectorises them.
 """
 
 import math
@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
-from betheopt.foundations.kernels import inline_kernel
+from betheopt.foundations.kernels import inline_kernel, kernel
 
 _LN2_HIGH = 6.93147180369123816490e-01  # ends in zero bits, so its multiples are exact
 _LN2_LOW = 1.90821492927058770002e-10
@@ -67,3 +67,27 @@ def argmax(x: Floats, size: int) -> tuple[int, float]:
     while ordinal(x[best]) != peak:
         best += 1
     return best, from_ordinal(peak)
+
+
+@kernel
+def select(x: Floats, degree: int, rank: int) -> float:
+    """The rank-th largest of x[:degree], by Hoare's selection. numba's own compiles slowly."""
+    if rank == 1:
+        top = x[0]
+        for k in range(degree):
+            top = max(top, x[k])
+        return top
+    pool = x[:degree].copy()
+    low, high, goal = 0, degree - 1, rank - 1
+    while low < high:
+        pivot, i, j = pool[goal], low, high
+        while i <= j:
+            while pool[i] > pivot:
+                i += 1
+            while pool[j] < pivot:
+                j -= 1
+            if i <= j:
+                pool[i], pool[j] = pool[j], pool[i]
+                i, j = i + 1, j - 1
+        low, high = (i if j < goal else low), (j if goal < i else high)
+    return pool[goal]
