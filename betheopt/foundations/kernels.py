@@ -1,17 +1,19 @@
 """Compiled kernels: how they are declared, and how they share the cores."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import cache
+from functools import cache, update_wrapper
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import typeof_impl
 from threadpoolctl import ThreadpoolController
 
-from betheopt.foundations.compiler import compiled
+from betheopt.foundations.compiler import NO_REFERENCE_COUNTS, dispatcher
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -23,10 +25,41 @@ _BLAS_LOCK = threading.RLock()
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
 
 
+class Kernel:
+    """A function that numba compiles, and that Python or another kernel may call.
+
+    One that Python calls must not return a named tuple: numba would crash on a Ctrl-C.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.options = options
+        self.compiled = dispatcher(self, _announce)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return self.compiled(*arguments, **keywords)
+        except SystemError as error:  # numba mistakes a pending Ctrl-C for a bug of its own.
+            cause: BaseException = error
+            while isinstance(cause, SystemError) and cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise cause from None
+
+
+@typeof_impl.register(Kernel)
+def _type_of(kernel: Kernel, context: Any) -> Any:
+    return typeof_impl(kernel.compiled, context)
+
+
+@cache
+def _announce() -> None:
+    print("betheopt: compiling kernels; later runs will reuse them", file=sys.stderr)
+
+
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, cache on disk, and release the GIL."""
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
-    return compiled(function, **options)
+    usual = {"nopython": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    return function if numba.config.DISABLE_JIT else Kernel(function, usual | options)
 
 
 def vector_kernel(function: Callable[..., Any]) -> Any:
@@ -39,12 +72,22 @@ def finite_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, fastmath=_FAST_SUMS | {"nnan"})
 
 
-def leaf_kernel(function: Callable[..., Any]) -> Any:
+def leaf_kernel(function: Callable[..., Any], **options: Any) -> Any:
     """A kernel that allocates nothing, and so need not count references to its arrays.
 
     Counting them at each call would take longer than updating a small node or factor does.
     """
-    return kernel(function, _nrt=False)
+    return kernel(function, **NO_REFERENCE_COUNTS, **options)
+
+
+def vector_leaf_kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """A leaf kernel whose sums may be reordered."""
+    return leaf_kernel(function, fastmath=_FAST_SUMS, **options)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A leaf kernel that is copied into its callers."""
+    return leaf_kernel(function, forceinline=True)
 
 
 def inline_kernel(function: Callable[..., Any]) -> Any:

@@ -10,8 +10,11 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba.core import caching
 
-from betheopt.foundations.kernels import kernel
+from betheopt.foundations import simd
+from betheopt.foundations.fingerprint import fingerprint
+from betheopt.foundations.kernels import kernel, leaf_kernel
 
 IMPORTS = "import numpy as np\nfrom betheopt.foundations.kernels import kernel\n"
 SOURCES = {
@@ -47,12 +50,21 @@ def load():
 def run():
     """The top kernel's value after a fresh import, and whether it came from the cache."""
     top, pair = load()
-    return top(pair(first=3, second=4)), bool(top.stats.cache_hits)
+    return top(pair(first=3, second=4)), bool(top.compiled.stats.cache_hits)
 
 
 def edit(file, old, new):
     assert old in file.read_text()
     file.write_text(file.read_text().replace(old, new))
+
+
+def test_numba_still_has_the_internals_that_we_use():
+    advice = f"numba {numba.__version__} has changed; revise foundations/compiler.py"
+    assert isinstance(numba.njit(lambda: 0)._cache, caching.NullCache), advice
+    assert {"load_overload", "save_overload"} <= set(vars(caching.NullCache)), advice
+    assert {"locator", "reduce", "rebuild"} <= set(dir(caching.CompileResultCacheImpl)), advice
+    with pytest.raises(numba.NumbaError, match="NRT"):  # Only counted references can allocate.
+        leaf_kernel(lambda: np.empty(1)).compiled.compile(())
 
 
 def test_a_kernel_is_compiled_again_just_when_what_it_holds_has_changed(toy):
@@ -79,11 +91,12 @@ def test_an_upgrade_under_a_running_program_does_not_spoil_the_cache(toy):
 
 
 def test_another_process_finds_the_same_fingerprint():
-    code = "from betheopt.foundations.simd import exp; print(exp._cache.fingerprint)"
-    from betheopt.foundations.simd import exp
-
+    code = (
+        "from betheopt.foundations import fingerprint, simd;"
+        "print(fingerprint.fingerprint(simd.argmax, ()))"
+    )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert output.strip() == str(exp._cache.fingerprint)
+    assert output.strip() == fingerprint(simd.argmax, ())
 
 
 def test_a_full_disk_or_a_damaged_file_only_costs_a_compilation(toy, monkeypatch):
