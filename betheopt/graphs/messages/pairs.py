@@ -11,13 +11,10 @@ import numpy as np
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.foundations.kernels import kernel, leaf_kernel
-from betheopt.foundations.prefetch import prefetch
 from betheopt.graphs.model.flat import Flat
 
 MAX_SPREAD = 300.0
 MAX_FIELD = MAX_SPREAD + 40  # Past this, a state is below round-off whatever its messages say.
-_AHEAD = 4  # factors, whose arrays are fetched from memory in advance
-_LINE = 8  # floats in a line of the cache
 
 vector_leaf_kernel = partial(kernel, _nrt=False, fastmath={"reassoc", "contract", "nsz"})
 _inline = partial(vector_leaf_kernel, forceinline=True)
@@ -155,11 +152,6 @@ def sweep_pairs(
                 i, j, state_i, state_j, rows, cols, slot, table, band = pairs[place]
                 if max(moved_at[i], moved_at[j]) < now - 1:
                     continue
-                if step + _AHEAD < stop - start:
-                    soon = pairs[place + (_AHEAD if now % 2 else -_AHEAD)]
-                    _fetch(beliefs, soon[2], soon[4])
-                    _fetch(beliefs, soon[3], soon[5])
-                    _fetch(messages, soon[6], soon[4] + soon[5])
                 b_i, b_j = beliefs[state_i : state_i + rows], beliefs[state_j : state_j + cols]
                 m_i, m_j, both = messages[slot:], messages[slot + rows :], rows + cols
                 u, v, tv, tu = cavities[:rows], cavities[rows:both], fresh[:rows], fresh[rows:both]
@@ -172,13 +164,6 @@ def sweep_pairs(
             now += 1
         most = max(most, now - first)
     return most
-
-
-@_inline
-def _fetch(array: Floats, start: int, size: int) -> None:
-    """The schedule jumps about an image, and waiting for memory would take much of the time."""
-    for index in range(start, start + size + _LINE - 1, _LINE):
-        prefetch(array, index)
 
 
 @_inline
