@@ -9,6 +9,7 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import inline_kernel, kernel
+from betheopt.foundations.simd import exp
 
 DEGENERATE = 0.5  # the relative variance of the weights at which particles are resampled
 
@@ -19,10 +20,38 @@ def uniform(stream: Ints) -> float:
 
     Each island has a stream of its own, so threads cannot change the result.
     """
-    stream[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = (stream[0] ^ (stream[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    # Unlike the operators, NumPy's functions wrap around without a warning when uncompiled.
+    bits = stream[0] = np.add(stream[0], np.uint64(0x9E3779B97F4A7C15))
+    bits = np.multiply(bits ^ (bits >> np.uint64(30)), np.uint64(0xBF58476D1CE4E5B9))
+    bits = np.multiply(bits ^ (bits >> np.uint64(27)), np.uint64(0x94D049BB133111EB))
     return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def resampling_step(
+    weights: Floats, log_gains: Floats, parents: Ints, stream: Ints, threshold: float
+) -> tuple[float, float]:
+    """Multiply an island's weights by exp(`log_gains`), if there are any, and scale them to mean 1.
+
+    If their variance then exceeds `threshold`, they become 1, and particle k is to become a copy of
+    `parents[k]`. Every parent keeps its own place, so the caller can copy in place.
+
+    Returns the logarithm of the mean that was divided out, and that variance. They are -inf and 0
+    if every particle is dead.
+    """
+    top = -np.inf if len(log_gains) else 0.0
+    for particle in range(len(log_gains)):
+        top = max(top, log_gains[particle] if weights[particle] > 0 else -np.inf)
+    for particle in range(len(log_gains)):
+        weights[particle] *= exp(min(log_gains[particle] - top, 0.0)) if top > -np.inf else 0.0
+    for particle in range(len(weights)):
+        parents[particle] = particle
+    mean, variance = normalise(weights)
+    if not mean > 0:
+        return -np.inf, 0.0
+    if variance > threshold:
+        resample(weights, uniform(stream), parents)
+    return top + np.log(mean), variance
 
 
 @inline_kernel

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,8 +16,16 @@ from betheopt.stable.nodes.protocol import Exchanges, Node
 from betheopt.stable.nodes.stability import weakest
 from betheopt.stable.nodes.table import Tables
 
-Batch = tuple[Ints, Ints, Ints, Floats]  # edges, starts, ranks and log_empty
 _NOBODY: Node = Cardinalities(np.zeros(0, int), np.zeros(1, int), np.zeros(0, int))
+
+
+class Batch(NamedTuple):
+    """Cardinality nodes as kernels read them. The fields are those of a `Node`."""
+
+    edges: Ints
+    starts: Ints
+    ranks: Ints
+    log_empty: Floats
 
 
 class Side:
@@ -52,7 +60,7 @@ class Side:
         # The arrays that kernels read, if all the nodes are cardinality nodes.
         self.flat: Batch | None = None
         if self.cardinalities:
-            self.flat = self.edges, self.starts, self.ranks, self.log_empty
+            self.flat = Batch(self.edges, self.starts, self.ranks, self.log_empty)
 
     @cached_property
     def numbers(self) -> Ints:

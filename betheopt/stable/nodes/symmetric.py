@@ -4,6 +4,7 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import finite_kernel, kernel
+from betheopt.foundations.selection import select
 from betheopt.foundations.simd import exp, from_ordinal, log, ordinal
 from betheopt.stable.nodes.fourier import LEAST_VARIANCE, invert
 
@@ -161,30 +162,6 @@ def _tilt(x: Floats, degree: int, rank: int) -> tuple[float, float]:
         tilt += step if excess > 0 else -step
         step /= 2
     return tilt, 0.0
-
-
-@kernel
-def select(x: Floats, degree: int, rank: int) -> float:
-    """The rank-th largest of x[:degree], by Hoare's selection. numba's own compiles slowly."""
-    if rank == 1:
-        top = x[0]
-        for k in range(degree):
-            top = max(top, x[k])
-        return top
-    pool = x[:degree].copy()
-    low, high, goal = 0, degree - 1, rank - 1
-    while low < high:
-        pivot, i, j = pool[goal], low, high
-        while i <= j:
-            while pool[i] > pivot:
-                i += 1
-            while pool[j] < pivot:
-                j -= 1
-            if i <= j:
-                pool[i], pool[j] = pool[j], pool[i]
-                i, j = i + 1, j - 1
-        low, high = (i if j < goal else low), (j if goal < i else high)
-    return pool[goal]
 
 
 @kernel

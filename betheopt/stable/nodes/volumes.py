@@ -4,8 +4,8 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
+from betheopt.foundations.selection import select
 from betheopt.stable.nodes.elimination import CANCELLED
-from betheopt.stable.nodes.symmetric import select
 
 
 @kernel
