@@ -1,15 +1,44 @@
-"""Linear and integer programs, by SciPy's HiGHS."""
+"""Linear constraints as matrices, and linear and integer programs by SciPy's HiGHS."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.optimize import milp
 
-from betheopt.foundations.arrays import Floats
+from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.errors import ConvergenceError
 
 SECONDS_LIMIT = 600
+MET = 1e-7  # how far a point may break a constraint, relative to the size of its terms
 _INFEASIBLE = 2
+
+
+class LinearConstraints(NamedTuple):
+    """A x = b in the rows that are `equal`, and A x <= b in the rest."""
+
+    A: sp.csr_array
+    b: Floats
+    equal: Mask
+
+    @classmethod
+    def of(cls, form: Any, variable: Any) -> Self | None:
+        """The rows of a `ConeForm`, if they are linear in this CVXPY variable alone."""
+        from cvxpy.constraints import Equality, Inequality  # Presolve must not load CVXPY.
+
+        equal, linear = np.zeros((2, len(form.b)), dtype=bool)
+        for constraint, rows, _ in form.blocks(form.x, form.b):
+            equal[rows[0]] = isinstance(constraint, Equality)
+            linear[rows[0]] = isinstance(constraint, Equality | Inequality)
+        if form.x.size > variable.size or not (len(linear) and linear.all()):
+            return None
+        return cls(form.A[:, form.columns(variable)], form.b, equal)
+
+    def errors(self, x: Floats, multipliers: Floats) -> Floats:
+        """How far each row is from holding, and from being tight if it has a multiplier."""
+        slacks = self.b - self.A @ x
+        errors = np.where(self.equal | (multipliers > 0), np.abs(slacks), -slacks.clip(max=0))
+        return errors / np.maximum(abs(self.A) @ x + np.abs(self.b), 1)
 
 
 def minimise_linear(
