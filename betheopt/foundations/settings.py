@@ -14,8 +14,7 @@ from betheopt.foundations.result import Step
 EXACT_SECONDS = 60.0  # the default limit on the predicted cost of an exact answer
 
 
-# Not frozen, which would add microseconds to every call; change it only through `replace`.
-@dataclass(kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Settings:
     """See `betheopt.solve`. `max_iters=None` leaves the limit to the algorithm."""
 
@@ -43,7 +42,7 @@ class Settings:
                 "such as lambda beta: [cp.trace(beta) >= 2]"
             )
         if self.warm_start is None or isinstance(self.warm_start, np.bool_):
-            self.warm_start = bool(self.warm_start)
+            object.__setattr__(self, "warm_start", bool(self.warm_start))
         if self.solver_opts and self.solver is None:
             raise ModelError("solver_opts belong to one solver: name it with solver=")
 
