@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import joblib
 import numpy as np
-from joblib.parallel import LokyBackend, get_active_backend
 from numpy.typing import ArrayLike
 
 from betheopt.batch.compiled import swept_groups
 from betheopt.batch.results import Results
 from betheopt.batch.stacks import Stack
-from betheopt.batch.union import can_join, solve_together
+from betheopt.batch.union import solve_together
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.result import Result
@@ -28,8 +27,8 @@ if TYPE_CHECKING:
     from betheopt.stable.model.stable_model import StableModel
 
 _START_UP = 1.0  # seconds: about what it costs to start local worker processes
-_JOBS_PER_WORKER = 8
-_UNION_EDGES = 20_000
+_JOBS_PER_WORKER = 8  # so that the workers end together
+_UNION_EDGES = 20_000  # Past this, a program's fixed costs no longer matter.
 _SHARED_OPTIONS = {"tol", "solver", "solver_opts", "working_set", "warm_start"}
 
 
@@ -82,7 +81,8 @@ def solve_many(
     if n_jobs == 0:
         raise ModelError("n_jobs must be a number of workers, or -1 for all cores")
     stack = Stack(log_weights if models is None else models, models is None, like, mask)
-    is_local = n_jobs == 1 or isinstance(get_active_backend()[0], LokyBackend)
+    with joblib.parallel_config() as config:  # A backend that the user has named gets all the work.
+        is_local = n_jobs == 1 or not isinstance(config["backend"], joblib.ParallelBackendBase)
     given: dict[str, Any] = dict(options)
     groups, is_left = [], np.ones(len(stack), bool)
     if verb is spa and is_local and options.keys() <= {"tol"}:
@@ -150,14 +150,9 @@ def _run(runs: list[Stack], verb: Callable[..., Any], options: dict[str, Any]) -
     results = []
     for run in runs:
         models = [_attempt(run.__getitem__, k) for k in range(len(run))]
-        joined = [k for k, model in enumerate(models) if len(run) > 1 and can_join(model)]
-        found = {}
-        if len(joined) > 1:
-            together = solve_together([models[k] for k in joined], verb, options)
-            found = dict(zip(joined, together, strict=True))
-        for k, model in enumerate(models):
-            is_failure = isinstance(model, Exception)
-            result = model if is_failure else found.get(k) or _attempt(verb, model, **options)
+        for model, result in zip(models, solve_together(models, verb, options), strict=True):
+            if result is None:
+                result = model if isinstance(model, Exception) else _attempt(verb, model, **options)
             if isinstance(result, Result) and result.get_problem:  # It would keep a program alive.
                 result = replace(result, get_problem=None)
             results.append(result)
