@@ -10,7 +10,7 @@ from scipy.special import expit
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.result import Bounds, Result
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
-from betheopt.stable.estimates.bounds.entropy import ROUND_OFF, entropy_bounds
+from betheopt.stable.estimates.bounds.entropy import TERM_ERROR, best_shifts, entropy_bound
 from betheopt.stable.estimates.bounds.permanents import anari_rezaei, bregman, permanent_parts
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.tempering import tempered
@@ -38,14 +38,14 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
 
 def shifted(inner: Bounds, offset: float) -> Bounds:
     """The bounds on log Z + `offset`, rounded outwards."""
-    slack = ROUND_OFF * abs(offset)
+    slack = TERM_ERROR * abs(offset)
     return replace(inner, lower=inner.lower + offset - slack, upper=inner.upper + offset + slack)
 
 
 def bracket(optimum: BethePoint, ceilings: Floats, theorems: str) -> Bounds:
     """The model's bounds, given an upper bound for each part."""
     terms = np.append(ceilings, optimum.point.core.log_constant)
-    upper = float(terms.sum() + ROUND_OFF * np.abs(terms).sum())
+    upper = float(terms.sum() + TERM_ERROR * np.abs(terms).sum())
     lower, theorem = max(_lower_bounds(optimum), key=lambda bound: bound[0])
     return Bounds(
         lower=min(lower, upper), upper=upper, lower_theorem=theorem, upper_theorem=theorems
@@ -62,14 +62,16 @@ def upper_bounds(optimum: BethePoint) -> tuple[Floats, str]:
     if not is_tree.all():
         permanents = permanent_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
-        scalings = [(side, np.zeros(len(parts.edges))) for side in (0, 1)]
         # At a vertex the Bethe messages diverge, and make a poor start.
         start = tempered(optimum) if result and result.at_vertex else point
-        for side, shifts, values in entropy_bounds(start, parts, ceilings * (result is not None)):
+        for side in 0, 1:
+            shifts = best_shifts(start, parts, side, ceilings * (result is not None))
+            values = entropy_bound(core, parts, side, shifts)
             candidates.append(("the entropy bound, at a dual point", values))
-            scalings.append((side, shifts))
-        if permanents.any():
-            candidates += [bregman(core, parts, permanents, *scaling) for scaling in scalings]
+            if permanents.any():
+                candidates += [
+                    bregman(core, parts, permanents, side, s) for s in (0 * shifts, shifts)
+                ]
     names, table = zip(*candidates, strict=True)
     # Theorems that tie up to round-off go to the first.
     winners = np.argmax(table <= np.min(table, axis=0) + 1e-12, axis=0)
@@ -84,17 +86,18 @@ def bethe_ceilings(point: Point, parts: Parts) -> Floats:
     softplus = np.logaddexp(0, logits)
     excess = np.abs(slopes) * expit(np.where(slopes > 0, -logits, logits))
     sizes = np.abs(point.left.fields) + np.abs(point.right.fields) + 1
-    ceilings = parts.sum_edges(excess - softplus + ROUND_OFF * sizes * expit(logits))
+    ceilings = parts.sum_edges(excess - softplus + TERM_ERROR * sizes * expit(logits))
     for side, response in enumerate((point.left, point.right)):
-        ceilings += parts.sum_nodes(side, response.log_p + ROUND_OFF * np.abs(response.log_p))
-    return ceilings + ROUND_OFF * parts.sum_edges(softplus + 0.25)
+        ceilings += parts.sum_nodes(side, response.log_p + TERM_ERROR * np.abs(response.log_p))
+    return ceilings + TERM_ERROR * parts.sum_edges(softplus + 0.25)
 
 
 def _lower_bounds(optimum: BethePoint) -> Iterator[tuple[float, str]]:
     """Z_B where its theorem applies. Otherwise, the weight of any valid configuration."""
     model, _, point, result = optimum
     if result and result.bound:
-        yield result.log_z_bethe, f"Z_B <= Z, {_because(result.bound)}"
+        since = "" if result.bound.startswith("if ") else "since "
+        yield result.log_z_bethe, f"Z_B <= Z, {since}{result.bound}"
         if result.status == "optimal":
             return
     yield -np.inf, "no valid configuration is known, and Z_B is no bound without stability"
@@ -104,9 +107,5 @@ def _lower_bounds(optimum: BethePoint) -> Iterator[tuple[float, str]]:
     for chosen in chain([reduction.restrict(reduction.base)], guesses):
         values = [side.log_values(chosen) for side in sides]
         terms = np.concatenate([*values, core.log_weights[chosen], [core.log_constant]])
-        value = terms.sum() - ROUND_OFF * np.abs(terms).sum()
+        value = terms.sum() - TERM_ERROR * np.abs(terms).sum()
         yield float(value), "the weight of one valid configuration"
-
-
-def _because(claim: str) -> str:
-    return claim if claim.startswith("if ") else f"since {claim}"
