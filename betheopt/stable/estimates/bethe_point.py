@@ -13,10 +13,11 @@ from betheopt.foundations.result import Result
 from betheopt.foundations.settings import Settings
 from betheopt.stable.estimates.descent import minimise
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.messages.certificate import Point
+from betheopt.stable.messages.certificate import Point, Response
 from betheopt.stable.messages.result import StableResult
 from betheopt.stable.messages.spa import spa
 from betheopt.stable.model.stable_model import StableModel
+from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.core import StableCore
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
@@ -77,6 +78,19 @@ def check_bethe(bethe: Result | None) -> StableResult | None:
     if bethe is None or isinstance(bethe, StableResult):
         return bethe
     raise ModelError(f"bethe must be a result of solve or spa, not a {type(bethe).__name__}")
+
+
+def variance_shares(side: Side, logits: Floats) -> Floats:
+    """Each edge's share of its node's Σ β(1 - β), even where every term underflows."""
+    distances = np.abs(logits)
+    shares = np.exp(side.reduce(np.minimum, distances)[side.owner] - distances)
+    shares /= (1 + np.exp(-distances)) ** 2
+    return shares / side.reduce(np.add, shares)[side.owner]
+
+
+def typical_messages(side: Side, response: Response) -> Floats:
+    """The one message for each node that best stands for all that it sends."""
+    return side.reduce(np.add, variance_shares(side, response.logits) * response.messages)
 
 
 def _bethe_result(model: StableModel, earlier: Result | None) -> StableResult:

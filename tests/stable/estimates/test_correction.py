@@ -12,9 +12,8 @@ from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
+from betheopt.stable.estimates import loop_series as series
 from betheopt.stable.estimates.bethe_point import BethePoint
-from betheopt.stable.estimates.correction import series
-from betheopt.stable.estimates.correction.operators import Linearisation
 
 
 def test_darwins_finches():
@@ -94,10 +93,10 @@ def test_later_probes_skip_the_orders_that_are_precise(monkeypatch):
     colours = [bo.Cardinality(edges, 1) for edges in rng.permutation(190).reshape(19, 10)]
     model = bo.StableModel([bo.SpanningTree(range(190), ends)], colours)
     point, parts = (optimum := BethePoint.of(model, None)).point, optimum.parts
-    exact, calls, apply = series.trace_series(point, parts), [], Linearisation.apply
+    exact, calls, apply = series.trace_series(point, parts), [], series._linearised
     monkeypatch.setattr(series, "_DENSE_EDGES", 0)
     monkeypatch.setattr(series, "_PRODUCT_WORK", (0, 0))
-    monkeypatch.setattr(Linearisation, "apply", lambda *given: calls.append(1) or apply(*given))
+    monkeypatch.setattr(series, "_linearised", lambda *given: calls.append(1) or apply(*given))
     probed = series.trace_series(point, parts)
     assert (np.abs(probed.terms - exact.terms) < 4 * probed.errors + 1e-3).all()
     assert len(calls) < 2 * 3 * 200  # two sides, three orders, all the probes

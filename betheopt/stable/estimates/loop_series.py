@@ -1,20 +1,24 @@
 """The series -log det′(I - M) = Σ_k t_k / k, with t_k = tr(M^k) - λ^k for the top eigenvalue λ.
 
+M = S_right S_left is the linearised message passing, where S is minus the Jacobian of a side's
+messages. It is found by nudging the fields, which works for every family of nodes.
+
 tr(M^k) weighs the loops of length 2k. Where the correction is reliable the terms fall fast, so a
 few give the determinant and its diagnostics together. They are exact as far as the powers of M
 are cheap, and come from random probes beyond, where M's spread makes those precise.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats, has_twin
-from betheopt.stable.estimates.correction.operators import Linearisation
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.messages.certificate import Point
+from betheopt.stable.messages.newton import block_matrix, derivative
 
 ORDERS = 8
 _DENSE_EDGES = 500
@@ -44,15 +48,14 @@ class _Mode(NamedTuple):
 
 def trace_series(point: Point, parts: Parts) -> Series:
     """The first `ORDERS` terms, for all the parts at once."""
-    operator, logits = Linearisation(point), point.left.logits
-    variances = expit(logits) * expit(-logits)
-    mode = _top_mode(operator, parts, variances + 1e-200)
+    variances = expit(point.left.logits) * expit(-point.left.logits)
+    mode = _top_mode(point, parts, variances + 1e-200)
     terms, errors = np.zeros((2, ORDERS, parts.total))
     known = 0
-    for known, diagonal in enumerate(_diagonals(operator), 1):
+    for known, diagonal in enumerate(_diagonals(point), 1):
         terms[known - 1] = parts.sum_edges(diagonal) - mode.values**known
     if known < ORDERS:
-        means, spreads = _probed(operator, parts, mode, variances, known)
+        means, spreads = _probed(point, parts, mode, variances, known)
         prior = np.maximum(np.abs(terms[known - 1]), _NOISY) if known > 1 else np.inf
         for order in range(known, ORDERS):
             telling = (spreads[order] < prior) | (np.abs(means[order]) > 10 * spreads[order])
@@ -61,14 +64,20 @@ def trace_series(point: Point, parts: Parts) -> Series:
     return Series(parts.sum_edges(variances), mode.values, terms, errors)
 
 
-def _top_mode(operator: Linearisation, parts: Parts, variances: Floats) -> _Mode:
+def _linearised(point: Point, number: int, vector: Floats) -> Floats:
+    """S @ vector, for the left side if `number` is 0."""
+    side, heard = (point.core.left, point.core.right)[number], (point.left, point.right)[number]
+    return -derivative(lambda fields: side.messages(fields)[0], heard.fields, vector)
+
+
+def _top_mode(point: Point, parts: Parts, variances: Floats) -> _Mode:
     """Homogeneous nodes give λ = 1 exactly. At-most-one nodes lower it: we iterate to find it."""
-    right = np.ones(operator.size)
-    leaks = sum(parts.sum_nodes(k, side.optional) for k, side in enumerate(operator.sides)) > 0
+    right, sides = np.ones(len(variances)), (point.core.left, point.core.right)
+    leaks = sum(parts.sum_nodes(k, side.optional) for k, side in enumerate(sides)) > 0
     values, left = np.ones(parts.total), variances
     for _ in range(30 if np.any(leaks) else 0):
-        halfway = operator.apply(0, right)
-        image, left = operator.apply(1, halfway), variances * halfway
+        halfway = _linearised(point, 0, right)
+        image, left = _linearised(point, 1, halfway), variances * halfway
         overlaps = np.maximum(parts.sum_edges(left * right), 1e-300)
         last, values = values, np.clip(parts.sum_edges(left * image) / overlaps, 0, 1)
         if (np.abs(values - last) < 1e-3 * (1 - values) + 1e-8).all():
@@ -78,16 +87,20 @@ def _top_mode(operator: Linearisation, parts: Parts, variances: Floats) -> _Mode
     return _Mode(np.where(leaks, values, 1.0), left / overlaps[parts.edges], right)
 
 
-def _diagonals(operator: Linearisation) -> Iterator[Floats]:
+def _diagonals(point: Point) -> Iterator[Floats]:
     """The diagonals of M, M², ... for as long as they are cheap. Each power gives two."""
-    budget = _PRODUCT_WORK[0] + _PRODUCT_WORK[1] * min(operator.size, 500_000)
-    dense = operator.size <= _DENSE_EDGES
-    if not dense and max(operator.entries()) > budget:
+    sides, size = (point.core.left, point.core.right), point.core.left.size
+    budget, dense = _PRODUCT_WORK[0] + _PRODUCT_WORK[1] * min(size, 500_000), size <= _DENSE_EDGES
+    others = [np.diff(side.starts)[side.owner] - 1 for side in sides]
+    if not dense and max(others[0].sum(), others[1].sum(), others[0] @ others[1]) > budget:
         # Only parallel edges make a loop of length 2.
-        if not len(has_twin(*(side.owner for side in operator.sides))):
-            yield np.zeros(operator.size)
+        if not len(has_twin(sides[0].owner, sides[1].owner)):
+            yield np.zeros(size)
         return
-    left, right = operator.matrix(0), operator.matrix(1)
+    left, right = (
+        block_matrix(s, partial(_linearised, point, k), s.edges, s.starts[:-1], others[k].max() + 1)
+        for k, s in enumerate(sides)
+    )
     matrix: Any = right.toarray() @ left.toarray() if dense else right @ left
     power = matrix
     yield matrix.diagonal()
@@ -101,7 +114,7 @@ def _diagonals(operator: Linearisation) -> Iterator[Floats]:
 
 
 def _probed(
-    operator: Linearisation, parts: Parts, mode: _Mode, variances: Floats, known: int
+    point: Point, parts: Parts, mode: _Mode, variances: Floats, known: int
 ) -> tuple[Floats, Floats]:
     """Hutchinson's estimates of the terms, and their standard errors. The seed is fixed.
 
@@ -110,12 +123,12 @@ def _probed(
     rng, scales = np.random.default_rng(0), np.sqrt(np.maximum(variances, 1e-8))
     weights, samples = 1 / np.arange(known + 1, ORDERS + 1)[:, None], []
     (means, spreads), depth = np.zeros((2, ORDERS, parts.total)), ORDERS
-    for count in range(1, int(np.clip(_PROBE_WORK / operator.size, *_PROBES)) + 1):
-        signs = 2.0 * rng.integers(2, size=operator.size, dtype=np.int8) - 1
+    for count in range(1, int(np.clip(_PROBE_WORK / len(scales), *_PROBES)) + 1):
+        signs = 2.0 * rng.integers(2, size=len(scales), dtype=np.int8) - 1
         vector, sample, first = signs / scales, np.zeros((ORDERS, parts.total)), 0.0
         top = mode.right * parts.sum_edges(mode.left * vector)[parts.edges]
         for order in range(depth):
-            vector = operator.apply(1, operator.apply(0, vector, False), False)
+            vector = _linearised(point, 1, _linearised(point, 0, vector))
             top *= mode.values[parts.edges]
             rest = scales * (vector - top)
             sample[order] = parts.sum_edges(signs * rest)

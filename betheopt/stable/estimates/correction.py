@@ -25,7 +25,7 @@ from betheopt.stable.estimates.bounds.bracket import (
     shifted,
     upper_bounds,
 )
-from betheopt.stable.estimates.correction.series import ORDERS, Series, trace_series
+from betheopt.stable.estimates.loop_series import ORDERS, Series, trace_series
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.sampling import estimate
 from betheopt.stable.messages.certificate import Point
