@@ -1,20 +1,21 @@
 """A DCP problem as matrices, so that we can judge a solver's primal and dual points ourselves."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.conic.internals import Solution, first_columns, from_scs
+from betheopt.conic.internals import Solution, from_scs, save_dual_values
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ModelError
 
-_FEASIBLE = 1e-6  # how far a point may break a constraint, relative to the size of its sides
+MET = 1e-6  # how far a point may break a constraint, relative to that constraint's terms
 
 
 class Block(NamedTuple):
@@ -28,7 +29,7 @@ class Block(NamedTuple):
 class ConeForm:
     """minimise x'Px/2 + c'x + offset, subject to b - Ax in K, at the parameters' current values.
 
-    The layout is the one that CVXPY gives SCS, but any solver can solve `cost` under `cones`.
+    The layout is the one that CVXPY gives SCS, but any solver can solve what `over` gives.
     """
 
     def __init__(self, problem: cp.Problem) -> None:
@@ -43,29 +44,24 @@ class ConeForm:
             # A table of three variables makes CVXPY change its backend, which is no news to a user.
             warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
             data, self._chain, self._inverse = problem.get_problem_data(cp.SCS, ignore_dpp=True)
+        self.problem, self.dims = problem, data["dims"]
         self.A, self.c = sp.csr_array(data["A"]), data["c"]
         self.P = sp.csr_array(data.get("P", (len(self.c),) * 2))
-        self.offset = float(self._inverse[-1][cp.settings.OFFSET])
         self._binding = data["b"] != np.inf
         self.b = np.where(self._binding, data["b"], 0.0)
-        self._dims, self._columns = data["dims"], first_columns(data)
-        # CVXPY drops variables with no entries, and would leave them without a value.
-        self._empty = {v.id: np.zeros(v.shape) for v in problem.variables() if not v.size}
-        self.x = cp.Variable(len(self.c), name="x")
+        self.x, self.scales = cp.Variable(len(self.c), name="x"), np.ones(len(self.b))
+        self.is_equation = (rows := np.arange(len(self.b))) < self.dims.zero
+        self.is_inequality = ~self.is_equation & (rows < self.dims.zero + self.dims.nonneg)
+        # Read back as a solution, the columns' numbers say where each variable lies.
+        self._layout = self.solution(np.arange(len(self.c), dtype=float), 0 * self.b)
+        self.offset = sense(problem) * float(self._layout.opt_val)
 
-    @cached_property
-    def _own(self) -> tuple[cp.Expression, list[cp.Constraint]]:
-        return self.over(self.x)
-
-    @property
-    def cost(self) -> cp.Expression:
-        """The objective in `x`."""
-        return self._own[0]
-
-    @property
-    def cones(self) -> list[cp.Constraint]:
-        """The constraints on `x`."""
-        return self._own[1]
+    def equilibrated(self) -> Self:
+        """The same problem with a largest coefficient of 1 in each cone, whatever the units."""
+        form, units = copy.copy(self), self._units()
+        form.A, form.b = sp.csr_array(sp.diags_array(1 / units) @ self.A), self.b / units
+        form.scales = self.scales / units
+        return form
 
     def over(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
         """The objective and the constraints, on the first entries of a variable."""
@@ -77,8 +73,7 @@ class ConeForm:
 
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
-        positions = np.arange(variable.size).reshape(variable.shape, order="F")
-        return positions.ravel() + (self._columns[variable.id] if variable.size else 0)
+        return np.ravel(self._layout.primal_vars[variable.id]).astype(int)
 
     def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
         """b - Ax in K, for any x and b."""
@@ -87,7 +82,7 @@ class ConeForm:
     @cached_property
     def cone_of_row(self) -> Ints:
         """A number for each row, which the rows of one cone share."""
-        dims = self._dims
+        dims = self.dims
         sizes = [*dims.soc, *(size * (size + 1) // 2 for size in dims.psd)]
         sizes = [1] * (dims.zero + dims.nonneg) + sizes + [3] * (dims.exp + len(dims.p3d))
         return np.repeat(np.arange(len(sizes)), sizes)
@@ -96,8 +91,9 @@ class ConeForm:
         """z in the dual cone, from the last constraints of `over`, or from other `blocks`."""
         z = np.zeros(len(self.b))
         for constraint, rows, scale in blocks or self._blocks:
-            for own, dual in zip(rows, constraint.dual_variables, strict=True):
-                np.add.at(z, own, scale * np.reshape(dual.value, own.shape))
+            duals = constraint.dual_value if len(rows) > 1 else [constraint.dual_value]
+            for own, dual in zip(rows, duals, strict=True):
+                np.add.at(z, own, scale * np.reshape(dual, own.shape))
         return z
 
     def lagrangian(self, x: Floats, z: Floats) -> tuple[float, Floats]:
@@ -108,19 +104,43 @@ class ConeForm:
 
     def violations(self, x: Floats) -> Floats:
         """By how much x misses each linear constraint; 0 in the rows of other cones."""
-        slacks, zero = self.b - self.A @ x, self._dims.zero
-        slacks[zero:] = slacks[zero:].clip(max=0)
-        slacks[zero + self._dims.nonneg :] = 0
-        return np.abs(slacks)
+        slacks = self.b - self.A @ x
+        misses = self.is_equation | (self.is_inequality & self._binding & (slacks < 0))
+        return np.abs(slacks) * misses
+
+    def is_met(self, x: Floats) -> bool:
+        """Whether x meets each constraint as the user wrote it. Their variables take its values."""
+        terms = (abs(self.A) @ np.abs(x) + np.abs(self.b) + self._units()) / self.scales
+        solution = self.solution(x, terms / self.scales)
+        sizes, solution.dual_vars = solution.dual_vars, {}
+        with np.errstate(all="ignore"):
+            self.problem.unpack(solution)
+            for constraint in self.problem.constraints:
+                residual, size = np.abs(constraint.residual), np.abs(sizes.get(constraint.id, 1))
+                size = size if size.shape == residual.shape else size.max(initial=0)
+                if not (residual <= MET * size).all():
+                    return False
+        return True
 
     def solution(self, x: Floats, z: Floats) -> Solution:
-        """Values for the problem's own variables and constraints, read as an answer from SCS."""
-        solution = from_scs(self._chain, self._inverse, x, z)
-        solution.primal_vars |= self._empty
+        """Values for the problem's own variables and constraints."""
+        solution = from_scs(self._chain, self._inverse, x, self.scales * z)
+        for variable in self.problem.variables():  # CVXPY drops a variable with no entries.
+            solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
         return solution
 
+    def set_dual_values(self, z: Floats) -> None:
+        """Give the problem's own constraints these multipliers."""
+        save_dual_values(self.problem.constraints, self.solution(0 * self.c, z))
+
+    def _units(self) -> Floats:
+        """The largest coefficient in each row's cone, or 1 if there is none."""
+        units = np.zeros(len(self.b))
+        np.maximum.at(units, self.cone_of_row.repeat(np.diff(self.A.indptr)), np.abs(self.A.data))
+        return np.where(units > 0, units, 1)[self.cone_of_row]
+
     def _in_cones(self, x: cp.Variable, b: Any) -> Iterator[Block]:
-        dims, first, A = self._dims, 0, _resized(self.A.copy(), len(self.b), x.size)
+        dims, first, A = self.dims, 0, _resized(self.A.copy(), len(self.b), x.size)
 
         def take(*shape: int) -> Ints:
             nonlocal first
@@ -158,7 +178,12 @@ def _resized(matrix: sp.csr_array, *shape: int) -> sp.csr_array:
     return matrix
 
 
+def sense(problem: cp.Problem) -> int:
+    """The sign that turns the objective into one to minimise."""
+    return -1 if isinstance(problem.objective, cp.Maximize) else 1
+
+
 def is_met(constraint: cp.Constraint) -> bool:
     """Whether the variables' values satisfy a constraint."""
     size = max(abs(arg.value).max(initial=0) for arg in map(cp.abs, constraint.args))
-    return bool(np.max(constraint.violation(), initial=0) <= _FEASIBLE * max(size, 1.0))
+    return bool(np.max(constraint.violation(), initial=0) <= MET * max(size, 1.0))

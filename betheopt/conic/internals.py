@@ -1,32 +1,36 @@
-"""Every use of CVXPY beyond its documented API. pyproject.toml caps its version for their sake."""
+"""Every use of CVXPY beyond its documented API.
+
+pyproject.toml caps its version for their sake, and tests/conic/test_internals.py tries each one.
+"""
 
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 import scs
 from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
-from cvxpy.reductions.solution import Solution
-from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS, dims_to_solver_dict
+from cvxpy.reductions.solution import Solution as Solution
 
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError
 
-__all__ = [
-    "OpaqueAtom",
-    "Solution",
-    "Wrap",
-    "first_columns",
-    "from_scs",
-    "publish",
-    "scs_arguments",
-]
-
 
 class OpaqueAtom(Atom):
-    """A convex scalar function that CVXPY can classify and evaluate, but not compile."""
+    """A convex scalar function that CVXPY can classify and evaluate, but not compile.
+
+    A subclass gives `numeric`, `gradient` and `validate_arguments`, and perhaps `closure`.
+    """
+
+    def gradient(self, argument: Any) -> Floats | None:
+        """The gradient, row by row; None where there is none."""
+        raise NotImplementedError
+
+    def closure(self) -> list[cp.Constraint]:
+        """Constraints for the closure of the domain."""
+        return []
 
     def canonicalize(self) -> NoReturn:
         raise ModelError(
@@ -36,6 +40,14 @@ class OpaqueAtom(Atom):
     def _supports_diffengine(self) -> bool:
         """That backend would fail on an unknown atom before `canonicalize` could explain."""
         return False
+
+    def _grad(self, values: list[Any]) -> list[Any]:
+        if (gradient := self.gradient(values[0])) is None:
+            return [None]
+        return [sp.csc_array(gradient.reshape(self.args[0].shape).reshape(-1, 1, order="F"))]
+
+    def _domain(self) -> list[cp.Constraint]:
+        return self.closure()
 
     def shape_from_args(self) -> tuple[int, ...]:
         return ()
@@ -56,33 +68,85 @@ class OpaqueAtom(Atom):
         return False
 
 
+def indicator_of(constraints: list[cp.Constraint]) -> cp.Expression:
+    """0 where the constraints hold and inf elsewhere, with the `domain` and `grad` of an atom."""
+    return _Indicator(cp.transforms.indicator(constraints))
+
+
+class _Indicator(Wrap):
+    """A wrapper, since CVXPY would not compile a subclass of its `indicator`."""
+
+    @property
+    def domain(self) -> list[cp.Constraint]:
+        return self.args[0].args
+
+    @property
+    def grad(self) -> dict[cp.Variable, Any]:
+        variables = self.variables()
+        inside = all(variable.value is not None for variable in variables) and self.value == 0
+        return {v: sp.csc_array((v.size, 1)) if inside else None for v in variables}
+
+    def copy(self, args: Any = None, id_objects: Any = None) -> cp.Expression:
+        """CVXPY compiles by copying, and its backends need never meet this class."""
+        return (args or self.args)[0]
+
+
+def is_plain_variable(expression: cp.Expression) -> bool:
+    """Whether it is a variable with no attribute, which CVXPY compiles to columns of its own."""
+    return isinstance(expression, cp.Variable) and not expression.num_attributes
+
+
 def publish(problem: cp.Problem, solution: Solution, solver: str) -> None:
     """Set a problem's status, values and statistics, without CVXPY's warnings.
 
     Our callers judge the point themselves, and filtering warnings is not safe among threads.
     """
     chain = SimpleNamespace(solver=SimpleNamespace(name=lambda: solver), invert=lambda s, _: s)
-    failed = solution.status in cp.settings.ERROR
-    statistics = Solution(solution.status if failed else cp.INFEASIBLE, None, {}, {}, solution.attr)
-    problem.unpack_results(statistics, chain, None)
+    problem.unpack_results(Solution(cp.INFEASIBLE, None, {}, {}, solution.attr), chain, None)
     with np.errstate(all="ignore"):  # CVXPY evaluates the objective, perhaps outside its domain.
         problem.unpack(solution)
 
 
-def scs_arguments(data: dict[str, Any], options: dict[str, Any]) -> tuple[Any, Any, Any]:
-    """The matrices, the cones and the options, as CVXPY would hand them to SCS."""
-    matrices = {key: data[key] for key in ("P", "A", "b", "c") if key in data}
-    if "use_indirect" in options:
-        options = {key: value for key, value in options.items() if key != "linear_solver"}
-    return matrices, dims_to_solver_dict(data["dims"]), SCS.parse_solver_options(dict(options))
+def statistics(iterations: int, setup_time: float, solve_time: float, extra: Any) -> dict[str, Any]:
+    """The `attr` of a solution, from which CVXPY makes `problem.solver_stats`."""
+    times = {"setup_time": setup_time, "solve_time": solve_time}
+    return times | {"num_iters": iterations, "solver_specific_stats": extra}
+
+
+def iterations_of(solution: Solution) -> int:
+    """The solver's iterations, which a failed solution has too."""
+    return int(solution.attr.get("num_iters") or 0)
+
+
+def save_dual_values(constraints: list[cp.Constraint], solution: Solution) -> None:
+    """Set each constraint's `dual_value`, and no variable."""
+    for constraint in constraints:
+        if constraint.id in solution.dual_vars:
+            constraint.save_dual_value(solution.dual_vars[constraint.id])
 
 
 def from_scs(chain: Any, inverse: Any, x: Floats, y: Floats) -> Solution:
-    """The values of a problem's own variables and constraints, had SCS returned x and y."""
+    """A problem's own variables and multipliers, had SCS returned x and y at a cost of 0."""
     info = {"status_val": scs.SOLVED, "pobj": 0, "iter": 0, "solve_time": 0, "setup_time": 0}
     return chain.invert({"x": x, "y": y, "info": info}, inverse)
 
 
-def first_columns(data: dict[str, Any]) -> dict[int, int]:
-    """Where each variable, by its `id`, starts among the columns of a compiled problem."""
-    return data[cp.settings.PARAM_PROB].var_id_to_col
+def run_scs(chain: Any, data: dict[str, Any], options: dict[str, Any], point: Any) -> Any:
+    """SCS's raw answer from a start, which CVXPY takes only as the cache of an earlier solve."""
+    options, cache = dict(options), {cp.SCS: point} if point else None
+    return chain.solver.solve_via_data(data, True, options.pop("verbose", False), options, cache)
+
+
+def scs_point(problem: cp.Problem, data: dict[str, Any], start: Any) -> dict[str, Floats]:
+    """A `Start` as x, y and s with Ax + s = b. Rows run zero, nonnegative, then exponential."""
+    x = np.concatenate([start.values[variable.id] for variable in problem.variables()])
+    rows = []
+    for kind in (cp.constraints.Equality, cp.constraints.Inequality, cp.ExpCone):
+        for constraint in problem.constraints:
+            if isinstance(constraint, kind):
+                multiplier = start.multipliers[constraint.id]
+                columns = multiplier if kind is cp.ExpCone else [multiplier]
+                rows.append(np.column_stack(np.broadcast_arrays(*columns)).ravel())
+    s = data["b"] - data["A"] @ x
+    s[: data["dims"].zero] = 0
+    return {"x": x, "y": np.concatenate(rows), "s": s}

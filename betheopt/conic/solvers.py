@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import scs
 
-from betheopt.conic.internals import publish, scs_arguments
-from betheopt.conic.start import Start, scs_point
-from betheopt.foundations.clock import seconds_left
+from betheopt.conic.internals import iterations_of, publish, run_scs, scs_point
+from betheopt.conic.start import Start
+from betheopt.foundations.clock import check_time, seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
@@ -41,7 +41,7 @@ class Run(NamedTuple):
     @property
     def solved(self) -> bool:
         """Whether the problem's variables hold a point."""
-        return self.status in cp.settings.SOLUTION_PRESENT
+        return self.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE, cp.USER_LIMIT)
 
     def step(self, value: float, gap: float | None, cuts: int = 0) -> Step:
         """The row of a history, given the caller's own evaluation of the point."""
@@ -93,19 +93,18 @@ def solve_program(
     Raises:
         ConvergenceError: If no attempt gives a point or a proof that there is none.
     """
-    chosen = dict(settings.solver_opts or {})
-    rough = None
-    failure = ""
-    iterations, compile_time, solve_time = 0, 0.0, 0.0
+    chosen, runs = dict(settings.solver_opts or {}), list[Run]()
+    best, solution, failure = None, None, ""
     for solver, options, point in _attempts(problem, settings, start, accuracy):
-        if rough and solver == cp.SCS and rough[0].solver != cp.SCS:
-            break  # SCS's best is rougher than an interior-point method's worst.
-        if (seconds := seconds_left()) <= 0:
+        # SCS's best is rougher than an interior-point method's worst.
+        if (best and solver == cp.SCS != best.solver) or (seconds := seconds_left()) <= 0:
             break
         if seconds < math.inf and solver in _TIME_LIMITS:
             options[_TIME_LIMITS[solver]] = seconds
+        if "use_indirect" in chosen:  # CVXPY's older name for this option of SCS
+            options.pop("linear_solver", None)
         try:
-            run = _run(problem, solver, options | chosen, point)
+            runs.append(run := _run(problem, solver, options | chosen, point))
         except cp.SolverError as error:
             failure = str(error)
             continue
@@ -113,27 +112,24 @@ def solve_program(
             if not chosen or isinstance(error, MemoryError):
                 raise
             raise ModelError(f"{solver} refuses the options {chosen}: {error}") from error
-        iterations += run.iterations
-        compile_time += run.compile_time
-        solve_time += run.solve_time
-        if run.solved and not plausible():
-            failure = f"{run.solver} returned a point that is no solution"
-            continue
-        if run.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
-            return run._replace(
-                iterations=iterations, compile_time=compile_time, solve_time=solve_time
-            )
-        if run.solved or rough is None:
-            rough = run, problem.solution
-    if rough is None and seconds_left() <= 0:
-        raise ConvergenceError("the time is up; try a larger max_seconds")
-    if rough is None:
+        if run.status == cp.SOLVER_ERROR or (run.solved and not plausible()):
+            failure = f"{run.solver} returned no solution"
+        elif run.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
+            return _with_all_work(run, runs)
+        elif run.solved or best is None:
+            best, solution = run, problem.solution
+    if best is None:
+        check_time()
         raise ConvergenceError(
             f"the cone solver failed; try another solver=, or solver=None ({failure})"
         )
-    run, solution = rough
-    publish(problem, solution, run.solver)
-    return run._replace(iterations=iterations, compile_time=compile_time, solve_time=solve_time)
+    publish(problem, solution, best.solver)
+    return _with_all_work(best, runs)
+
+
+def _with_all_work(run: Run, attempts: list[Run]) -> Run:
+    work = "iterations", "compile_time", "solve_time"
+    return run._replace(**{name: sum(getattr(one, name) for one in attempts) for name in work})
 
 
 def _attempts(
@@ -178,28 +174,19 @@ def _run(problem: cp.Problem, solver: Any, options: dict[str, Any], start: Start
     )
     compiled = time.perf_counter()
     if solver == cp.SCS:
-        raw = _run_scs(problem, data, options, start)
+        raw = run_scs(chain, data, options, start and scs_point(problem, data, start))
+        if raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
+            raise KeyboardInterrupt
     else:
         # Clarabel's warm start only keeps the previous call's options.
         raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=dict(options))
-    publish(problem, chain.invert(raw, inverse), chain.solver.name())
-    stats = problem.solver_stats
-    iterations, times = stats.num_iters or 0, (compiled - began, time.perf_counter() - compiled)
+    solution, name = chain.invert(raw, inverse), chain.solver.name()
+    if solution.status != cp.SOLVER_ERROR:
+        publish(problem, solution, name)
+    iterations = iterations_of(solution)
+    times = compiled - began, time.perf_counter() - compiled
     confirmed = start is not None and iterations == 0
-    return Run(stats.solver_name, problem.status, iterations, *times, data["dims"].exp, confirmed)
-
-
-def _run_scs(
-    problem: cp.Problem, data: dict[str, Any], options: dict[str, Any], start: Start | None
-) -> dict[str, Any]:
-    """Call SCS on CVXPY's data, since CVXPY has no way to hand it a start."""
-    matrices, cones, options = scs_arguments(data, options)
-    solver = scs.SCS(matrices, cones, **{"verbose": False} | options)
-    point = scs_point(problem, data, start) if start else {}
-    raw = solver.solve(warm_start=bool(start), **point)
-    if raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
-        raise KeyboardInterrupt
-    return raw
+    return Run(name, solution.status, iterations, *times, data["dims"].exp, confirmed)
 
 
 def _takes_exponential_cones(name: str) -> bool:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
+from betheopt.conic.cone_form import sense
+from betheopt.conic.internals import is_plain_variable
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.sparse import selection
 from betheopt.stable.model.stable_model import StableModel
@@ -68,11 +70,6 @@ def atoms_in(part: Any) -> Iterator[BetheAtom]:
         yield from atoms_in(inner)
 
 
-def sense(problem: cp.Problem) -> int:
-    """The sign that turns the objective into one to minimise."""
-    return -1 if isinstance(problem.objective, cp.Maximize) else 1
-
-
 def _epigraph(
     atom: BetheAtom, given: cp.Expression, taken: set[int], links: list[cp.Constraint]
 ) -> tuple[cp.Expression, Epigraph | None]:
@@ -85,7 +82,7 @@ def _epigraph(
         return cp.Constant(0.0), None
     model, offset = without_offsets(model)
     free, shown, t = model.reduction.free, model.layout.shown, cp.Variable()
-    is_plain = isinstance(given, cp.Variable) and not given.num_attributes and given.id not in taken
+    is_plain = is_plain_variable(given) and given.id not in taken
     if is_plain and len(free) == shown == model.layout.size > 0:
         return t - offset, Epigraph(atom, model, given, t, t - offset)
     flat, argument = given.flatten(order="C"), cp.Variable(len(free))

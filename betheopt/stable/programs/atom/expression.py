@@ -100,11 +100,8 @@ class BetheAtom(OpaqueAtom):
             self._last = argument, self.evaluate(argument)
         return self._last[1].value
 
-    def _grad(self, values: list[Floats]) -> list[Any]:
-        gradient = self.evaluate(_flat(values[0])).gradient
-        if gradient is None:
-            return [None]
-        return [sp.csc_array(gradient.reshape(self.args[0].shape).reshape(-1, 1, order="F"))]
+    def gradient(self, argument: Any) -> Floats | None:
+        return self.evaluate(_flat(argument)).gradient
 
     def get_data(self) -> list[StableModel]:
         return [self.model]
@@ -130,7 +127,7 @@ class FreeEnergy(BetheAtom):
         is_inside = problem.status == cp.OPTIMAL
         return Evaluation(problem.value, problem.constraints[0].dual_value if is_inside else None)
 
-    def _domain(self) -> list[cp.Constraint]:
+    def closure(self) -> list[cp.Constraint]:
         return constraints(self.model, self.args[0])
 
     def name(self) -> str:

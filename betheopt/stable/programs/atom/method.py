@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.internals import Solution, publish
+from betheopt.conic.cone_form import sense
+from betheopt.conic.internals import Solution, publish, statistics
 from betheopt.conic.sequence import follow
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import as_count
@@ -17,7 +18,7 @@ from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.stable.presolve.recentring import HOPELESS
-from betheopt.stable.programs.atom.epigraph import atoms_in, sense, split
+from betheopt.stable.programs.atom.epigraph import atoms_in, split
 from betheopt.stable.programs.atom.expression import BetheAtom
 from betheopt.stable.programs.atom.optimiser import Optimiser
 from betheopt.stable.programs.atom.statuses import has_ray, is_feasible, is_outside_the_polytopes
@@ -104,12 +105,9 @@ def optimise(problem: cp.Problem, settings: Settings) -> Outcome:
     )
     for variable in problem.variables():  # CVXPY drops a variable with no entries.
         solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
-    solution.attr = {
-        cp.settings.SOLVE_TIME: sum(step.solve_time for step in history),
-        cp.settings.SETUP_TIME: sum(step.compile_time for step in history),
-        cp.settings.NUM_ITERS: sum(step.iterations for step in history),
-        cp.settings.EXTRA_STATS: solution.attr | {"history": Rows(history)},
-    }
+    work = "iterations", "compile_time", "solve_time"
+    totals = (sum(getattr(step, name) for step in history) for name in work)
+    solution.attr = statistics(*totals, extra=solution.attr | {"history": Rows(history)})
     publish(problem, solution, history[-1].solver if history else "bethe")
     return Outcome(status, optimiser, Rows(history), failure)
 

@@ -22,7 +22,7 @@ def is_outside_the_polytopes(optimiser: Optimiser) -> bool:
     x, energies = optimiser.form.x, [t for t in optimiser.terms if isinstance(t, EnergyTerm)]
     known = [row for term in energies for row in _polytope(term, x[term.columns])]
     marginals = np.concatenate([np.zeros(0, int), *(term.columns for term in energies)])
-    return is_infeasible(optimiser.form.cones + known, x, marginals, optimiser.settings)
+    return is_infeasible(optimiser.form.over(x)[1] + known, x, marginals, optimiser.settings)
 
 
 def is_feasible(optimiser: Optimiser) -> bool:
