@@ -60,7 +60,7 @@ class Side:
         # The arrays that kernels read, if all the nodes are cardinality nodes.
         self.flat: Batch | None = None
         if self.cardinalities:
-            self.flat = Batch(self.edges, self.starts, self.ranks, self.log_empty)
+            self.flat = self.edges, self.starts, self.ranks, self.log_empty
 
     @cached_property
     def numbers(self) -> Ints:
