@@ -22,7 +22,7 @@ from betheopt.stable.presolve.reduction import Reduction
 
 FLOW_LIMIT = 50_000  # free edges, if all the nodes are cardinality nodes
 GENERAL_LIMIT = 1_000
-_ROUND_OFF = 1e-13
+_NO_MASS = 1e-13  # what round-off leaves of a weight or a slack after many subtractions
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -160,16 +160,16 @@ def _peeled(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
     weights: list[float] = []
     vertices, mass = [], 1.0
     with progress("decomposing", "mass", total=1) as advance:
-        while mass > _ROUND_OFF:
+        while mass > _NO_MASS:
             # Leaving a near facet costs much, and a closed one more than all the rest together.
-            is_open = slacks > _ROUND_OFF
-            penalties = np.log(mass / np.maximum(slacks, _ROUND_OFF)).clip(0) ** 2
+            is_open = slacks > _NO_MASS
+            penalties = np.log(mass / np.maximum(slacks, _NO_MASS)).clip(0) ** 2
             penalties[~is_open] = 1 + penalties[is_open].sum()
             vertex = best_vertex(reduction, normals @ penalties)
             used = bounds - facets @ vertex > 0
             if weights and not is_open[used].all():
                 break
-            weight = min(max(slacks[used].min(), _ROUND_OFF), mass)
+            weight = min(max(slacks[used].min(), _NO_MASS), mass)
             slacks[used] -= weight
             mass -= weight
             weights.append(weight)
@@ -184,7 +184,7 @@ def _projected(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
         for mixture in approach(target, partial(best_vertex, reduction)):
             weights, vertices = mixture.weights, mixture.vertices
             advance()
-    kept = np.flatnonzero(weights > _ROUND_OFF)
+    kept = np.flatnonzero(weights > _NO_MASS)
     return weights[kept], [vertices[k] for k in kept]
 
 

@@ -112,7 +112,7 @@ def solve_over(
             if not problem.is_dcp():
                 raise ModelError("the objective and constraints must follow CVXPY's DCP rules")
             run = solve_program(problem, settings)
-            if solver is None and run.status in cp.settings.INACCURATE:
+            if solver is None and run.status not in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
                 # Cuts can leave no interior, which troubles only an interior-point method.
                 run = solve_program(problem, Settings(solver=cp.SCS))
             if run.status in (cp.INFEASIBLE, cp.UNBOUNDED):
