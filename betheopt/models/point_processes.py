@@ -19,7 +19,7 @@ from betheopt.stable.model.point_process import PointProcess
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.nodes.determinantal import check_size
 
-_ROUND_OFF = 1e-13
+_FACTOR_NOISE = 1e-13  # An entry of a computed factor that is so small, relative to its row, is 0.
 _WIDEST_SCALES = 3e7  # A rotation would take half the digits of a feature so much smaller.
 _LARGE_WHOLE = 1e4
 _MISFIT = 1e-9  # of a kernel's correlations, in double precision
@@ -141,7 +141,7 @@ def _factor(kernel: Floats, entries: Any, is_whole: bool, total: int) -> Floats:
             f"decide the weights of sets of {total}; lower the quotas, give the features, or add a "
             "small multiple of the identity"
         )
-    return np.where(np.abs(rows) > _ROUND_OFF, rows, 0.0) * lengths[:, None]
+    return np.where(np.abs(rows) > _FACTOR_NOISE, rows, 0.0) * lengths[:, None]
 
 
 def _exact_factor(kernel: Any) -> Floats:
@@ -170,5 +170,5 @@ def _principal_coordinates(rows: Floats) -> Floats:
         rows = np.linalg.qr(rows.T).R.T
     axes = np.linalg.svd(rows, full_matrices=False)[2].T
     rotated = rows @ axes
-    rotated[np.abs(rotated) <= _ROUND_OFF * np.abs(rows).max(axis=1, initial=0)[:, None]] = 0.0
+    rotated[np.abs(rotated) <= _FACTOR_NOISE * np.abs(rows).max(axis=1, initial=0)[:, None]] = 0.0
     return rotated[:, rotated.any(axis=0)]

@@ -16,7 +16,7 @@ from betheopt.foundations.report import Summary, format_exp
 
 _FEWEST_ISLANDS = 64
 _MOST_ISLANDS = 4096
-_CALM = 0.25  # Islands whose relative variance is below this have no heavy tail to hide.
+_LIGHT_TAILED = 0.25  # Islands of less relative variance have no heavy tail to hide.
 _FIRST_PILOT = 0.01  # its greatest share of the budget
 _MARGIN = 1.5  # on the pilot's variance, so that the main run seldom needs extending
 # Skewed weights need more particles than their variance says. These many are run if this cheap.
@@ -117,7 +117,7 @@ def estimate_z(sampler: Sampler, rtol: float, lower: float = -math.inf) -> Estim
     log_scale = sampler.proposal.log_scale
     size, pilot = _pilot(sampler, rtol)
     needed = max(size * pilot.variances.sum(), sampler.variance, LEAST_VARIANCE) / rtol**2
-    if pilot.variances.max() > _CALM or needed > sampler.budget:
+    if pilot.variances.max() > _LIGHT_TAILED or needed > sampler.budget:
         raise _short_of_budget(sampler, needed, rtol, pilot.estimate(size, log_scale))
 
     cheap = max(min(count, work / sampler.proposal.cost) for count, work in _CHEAP_RUNS)
@@ -140,7 +140,7 @@ def _run(sampler: Sampler, count: int, size: int) -> _Tally:
 
 
 def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
-    """An island size at which the islands are calm, or the last one that was worth trying."""
+    """An island size that gives light tails, or the last one that was worth trying."""
     largest = max(min(sampler.largest, sampler.budget // (3 * _FEWEST_ISLANDS)), 1)
     first = 1 + int(_FIRST_PILOT * sampler.budget / _FEWEST_ISLANDS)
     size = min(4 + int(20 * sampler.variance / sampler.proposal.parts), first, largest)
@@ -152,8 +152,9 @@ def _pilot(sampler: Sampler, rtol: float) -> tuple[int, _Tally]:
         needed = max(least.sum() / _MARGIN, sampler.variance) / rtol**2
         # If larger islands showed a larger c, then its tail is heavy and it will grow again.
         growth, before = max(least.sum() / before, 1), max(least.sum(), LEAST_VARIANCE)
-        hopeless = growth * needed > sampler.budget or least.max() / _MARGIN > _CALM * largest
-        if tally.variances.max() <= _CALM / 2 or size == largest or hopeless:
+        hopeless = growth * needed > sampler.budget
+        hopeless |= least.max() / _MARGIN > _LIGHT_TAILED * largest
+        if tally.variances.max() <= _LIGHT_TAILED / 2 or size == largest or hopeless:
             return size, tally
         size = min(4 * size, largest)
 

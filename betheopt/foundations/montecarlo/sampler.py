@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Seed, as_generator
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.kernels import in_threads
 from betheopt.foundations.progress import progress
@@ -114,13 +115,10 @@ class Sampler:
             fewest = max(job.fewest, proposal.lanes * _BUDGET / _ISLAND_WORK / 8)
             if max_particles is None and fewest * proposal.cost > _BUDGET:
                 break
-            self.proposal = proposal
-            variance, size, count = self._trial()
-            work = job.scale * (variance + job.floor) * proposal.cost
-            trials.append((work, variance, 4 * variance < size or proposal.is_exact, proposal))
-            spent += setup + count * size * proposal.cost
-            _, self.variance, self.is_measured, best = least = min(trials, key=lambda t: t[0])
-            enough = min(least[0] if self.is_measured else math.inf, _BUDGET / 4)
+            trials.append(_trial(proposal, job, self.rng))
+            spent += setup + trials[-1].spent
+            best = min(trials, key=lambda trial: trial.work)
+            enough = min(best.work if best.is_measured else math.inf, _BUDGET / 4)
             if proposal.is_exact or _PATIENCE * spent > enough:
                 break
         if not trials:
@@ -128,38 +126,54 @@ class Sampler:
                 "the job is too large for the default budget; "
                 "set max_particles, use bo.bounds for Z, or draw fewer samples at a time"
             )
-        self.proposal = best
+        self.proposal, self.variance, self.is_measured = best[:3]
         self.budget = int(max_particles or _BUDGET / self.proposal.cost)
         self.largest = _largest_island(self.proposal)
-
-    def _trial(self) -> tuple[float, int, int]:
-        """The proposal's variance, and the size and number of the islands that measured it."""
-        if self.proposal.is_exact:
-            return 0.0, 0, 0
-        cost, lanes = self.proposal.cost, self.proposal.lanes
-        size = int(np.clip(_TRIAL_WORK[1] / cost, max(_TRIAL_SIZE[0], lanes / 2), _TRIAL_SIZE[1]))
-        size = min(size, _largest_island(self.proposal))
-        count = int(np.clip(_TRIAL_WORK[0] / (size * cost), 1, 8))
-        variances = self.run(count, size, lambda islands: islands.variance)
-        return max(float(np.concatenate(variances).mean()), 0.0), size, count
 
     def run(
         self, count: int, size: int, digest: Callable[[Islands], Digest], record: bool = False
     ) -> list[Digest]:
         """Run `count` new islands of `size` particles, and digest them chunk by chunk."""
-        proposal, work = self.proposal, size * self.proposal.cost
-        seeds = self.rng.integers(2**63, size=count)
-        chunk = math.ceil(np.clip(count * work / 16, *_CHUNK_WORK) / work)
-        group = max(proposal.lanes // size, 1)
-        chunk = math.ceil(chunk / group) * group
-        with progress("sampling", "particles", count * size) as advance:
+        return _run(self.proposal, self.rng.integers(2**63, size=count), size, digest, record)
 
-            def run_chunk(own: Ints) -> Digest:
-                islands = proposal.run(own, size, record)
-                advance(len(own) * size)
-                return digest(islands)
 
-            return in_threads(run_chunk, np.split(seeds, range(chunk, count, chunk)))
+class _Trial(NamedTuple):
+    """What a short run says of a proposal: the `work` that the job would take, and its own."""
+
+    proposal: Proposal
+    variance: float
+    is_measured: bool
+    work: float
+    spent: float
+
+
+def _trial(proposal: Proposal, job: Job, rng: np.random.Generator) -> _Trial:
+    cost, lanes = proposal.cost, proposal.lanes
+    if proposal.is_exact:
+        return _Trial(proposal, 0.0, True, job.scale * job.floor * cost, 0.0)
+    size = int(np.clip(_TRIAL_WORK[1] / cost, max(_TRIAL_SIZE[0], lanes / 2), _TRIAL_SIZE[1]))
+    size = min(size, _largest_island(proposal))
+    seeds = rng.integers(2**63, size=int(np.clip(_TRIAL_WORK[0] / (size * cost), 1, 8)))
+    variances = _run(proposal, seeds, size, lambda islands: islands.variance, False)
+    variance = max(float(np.concatenate(variances).mean()), 0.0)
+    work = job.scale * (variance + job.floor) * cost
+    return _Trial(proposal, variance, 4 * variance < size, work, len(seeds) * size * cost)
+
+
+def _run(
+    proposal: Proposal, seeds: Ints, size: int, digest: Callable[[Islands], Digest], record: bool
+) -> list[Digest]:
+    work, group = size * proposal.cost, max(proposal.lanes // size, 1)
+    chunk = math.ceil(np.clip(len(seeds) * work / 16, *_CHUNK_WORK) / work / group) * group
+    with progress("sampling", "particles", len(seeds) * size) as advance:
+
+        def run_chunk(own: Ints) -> Digest:
+            check_time()
+            islands = proposal.run(own, size, record)
+            advance(len(own) * size)
+            return digest(islands)
+
+        return in_threads(run_chunk, np.split(seeds, range(chunk, len(seeds), chunk)))
 
 
 def generator(rng: Seed, max_particles: float | None, rtol: float = 0.5) -> np.random.Generator:

@@ -208,9 +208,9 @@ class Determinantal(Node):
     def exact_seconds(self, bases: int) -> float:
         if self._is_unimodular:
             return super().exact_seconds(bases)
-        rank = len(self.vectors)
-        count = elimination.minor_primes(elimination.whole_rows(self.vectors)[0])
-        return count * (2e-4 + bases * (1e-6 + 3e-8 * count + 3e-7 * rank + 1e-10 * rank**3))
+        rank, largest = len(self.vectors), np.abs(elimination.whole_rows(self.vectors)[0]).max()
+        words = 1 + rank * int(largest).bit_length() / 64  # of a minor
+        return bases * (3e-6 + 1e-7 * rank**2 + 1e-8 * rank**3 * words**1.5)
 
 
 def check_size(rank: int, edges: int) -> None:

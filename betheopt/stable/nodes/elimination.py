@@ -11,8 +11,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import finite_kernel
 
 CANCELLED = 1e-11  # A difference this small, relative to its terms, is a linear dependence.
-_DOUBTFUL, _SMALL_PIVOT = 1e-9, 1e-5  # Past these, exact numbers deserve exact arithmetic.
-_CHUNK_ENTRIES = 1_000_000
+_NEARLY_CANCELLED, _SMALL_PIVOT = 1e-9, 1e-5  # Past these, exact numbers deserve exact arithmetic.
 
 
 @finite_kernel
@@ -52,7 +51,7 @@ def eliminate(matrix: Floats, scores: Floats, volume: float) -> tuple[Ints, floa
             if row != top and multiple != 0:
                 for k in range(size):
                     entry = matrix[row, k] - multiple * matrix[top, k]
-                    doubts += abs(entry) < _DOUBTFUL * abs(matrix[row, k])
+                    doubts += abs(entry) < _NEARLY_CANCELLED * abs(matrix[row, k])
                     matrix[row, k] = entry if abs(entry) > CANCELLED * abs(matrix[row, k]) else 0.0
                 doubts -= 1  # The pivot's own column was meant to cancel.
     return pivots, log_value, doubts > 0
@@ -100,22 +99,12 @@ def whole_rows(vectors: Any) -> tuple[Ints, int]:
     return integers.reshape(rank, size), scale
 
 
-def minor_primes(integers: Ints) -> int:
-    """How many primes determine any squared minor, by Hadamard's bound."""
-    log_size = sum(math.log(max(sum(entry**2 for entry in row), 1)) for row in integers.tolist())
-    return residues.primes_needed(log_size)
-
-
 def squared_minors(vectors: Any, positions: Ints) -> Any:
     """det² on each row of `positions`, as exact numbers."""
+    from flint import fmpz_mat
+
     integers, scale = whole_rows(vectors)
-    moduli = residues.primes(minor_primes(integers))
-    chunks = np.array_split(positions, positions.size * len(vectors) // _CHUNK_ENTRIES + 1)
-
-    def squares(prime: int) -> Any:
-        columns = residues.reduced(integers.T, prime)
-        roots = np.concatenate([residues.determinants(columns[s], float(prime)) for s in chunks])
-        return roots.astype(np.int64).astype(object) ** 2 % prime
-
-    values = residues.recombined(map(squares, moduli), moduli)
+    columns = integers.T.tolist()
+    roots = (fmpz_mat([columns[k] for k in own]).det() for own in positions.tolist())
+    values = np.array([int(root) ** 2 for root in roots], dtype=object)
     return values if scale == 1 else values * Fraction(1, scale**2)

@@ -4,12 +4,13 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import finite_kernel, kernel
-from betheopt.foundations.selection import select
-from betheopt.foundations.simd import exp, from_ordinal, log, ordinal
-from betheopt.stable.nodes.fourier import LEAST_VARIANCE, invert
+from betheopt.foundations.simd import exp, from_ordinal, log, ordinal, select
 
 # Chosen and unchosen fields this far apart interact by less than round-off.
 _WIDEST_GAP = 200.0
+_FOURIER_VARIANCE = 45.0  # With less, the arc would reach angles at which a factor may vanish.
+_NEGLIGIBLE = 42.0  # minus the logarithm of the transform at the end of the arc
+_POINTS = 24
 
 
 @kernel
@@ -97,8 +98,8 @@ def _choose(x: Floats, degree: int, rank: int, out: Floats, tails: Floats, table
         tails[k] = small * large if x[k] > tilt else large
         log_p += max(x[k] - tilt, 0.0) - log(large)
         mean, variance = mean + heads[k], variance + heads[k] * tails[k]
-    if variance > LEAST_VARIANCE and (mean - rank) ** 2 < variance:
-        chance = invert(heads[:degree], tails, rank, variance, out)
+    if variance > _FOURIER_VARIANCE and (mean - rank) ** 2 < variance:
+        chance = _invert(heads[:degree], tails, rank, variance, out)
     else:
         chance = _recur(heads[:degree], tails, rank, table, out)
     for k in range(degree):
@@ -108,7 +109,7 @@ def _choose(x: Floats, degree: int, rank: int, out: Floats, tails: Floats, table
 
 @finite_kernel
 def _recur(heads: Floats, tails: Floats, rank: int, table: Floats, out: Floats) -> float:
-    """What `invert` finds, for any coins, in O(coins x rank).
+    """What `_invert` finds, for any coins, in O(coins x rank).
 
     Row k of `table` is the law of the heads among the first k coins, behind a zero. Two more rows
     take turns to hold the chance that the later coins complete each count.
@@ -187,3 +188,36 @@ def choose_largest(starts: Ints, ranks: Ints, log_empty: Floats, scores: Floats)
                     picks[k] = True
                     wanted -= 1
     return chosen
+
+
+@finite_kernel
+def _invert(heads: Floats, tails: Floats, rank: int, variance: float, ratios: Floats) -> float:
+    """P(rank heads). `ratios` gets P(rank - 1) / P(rank) without each coin, and may be `heads`.
+
+    With variance σ², the Fourier transform Π (tail + head e^(iθ)) is below exp(-σ² (1 - cos θ)). A
+    trapezoid rule on the short arc where it exceeds round-off is exact but for aliasing from counts
+    15σ away. So a node costs a fixed number of passes over its edges, whatever its rank.
+    """
+    degree, step = len(heads), np.arccos(1 - _NEGLIGIBLE / variance) / _POINTS
+    cosines, sines, real, imaginary = np.empty((4, _POINTS))
+    for j in range(_POINTS):
+        angle = (j + 0.5) * step
+        cosines[j], sines[j] = np.cos(angle), np.sin(angle)
+        real[j], imaginary[j] = np.cos(rank * angle), -np.sin(rank * angle)
+    for k in range(degree):
+        for j in range(len(real)):
+            a, b = tails[k] + heads[k] * cosines[j], heads[k] * sines[j]
+            real[j], imaginary[j] = real[j] * a - imaginary[j] * b, real[j] * b + imaginary[j] * a
+    fewer, same, total = np.zeros(degree), np.zeros(degree), 0.0
+    for j in range(_POINTS):
+        x, y, cosine, sine = real[j], imaginary[j], cosines[j], sines[j]
+        total += x
+        for k in range(degree):
+            a, b = tails[k] + heads[k] * cosine, heads[k] * sine
+            inverse = 1 / (a * a + b * b)
+            u, v = (x * a + y * b) * inverse, (y * a - x * b) * inverse
+            same[k] += u
+            fewer[k] += u * cosine - v * sine
+    for k in range(degree):
+        ratios[k] = fewer[k] / same[k]
+    return total * step / np.pi

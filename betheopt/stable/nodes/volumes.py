@@ -4,7 +4,7 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
-from betheopt.foundations.selection import select
+from betheopt.foundations.simd import select
 from betheopt.stable.nodes.elimination import CANCELLED
 
 

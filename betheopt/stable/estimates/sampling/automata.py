@@ -4,15 +4,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, log_expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.foundations.errors import TooLargeError
+from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.kernels import kernel
-from betheopt.stable.estimates.sampling.probing import probed
 from betheopt.stable.nodes.diagram import END
 from betheopt.stable.nodes.protocol import Node
 
 STATE_LIMIT = 40_000_000
+PROBED_LIMIT = 20_000  # states
+_CERTAIN = 30.0  # A logit beyond this is taken to be infinite.
 
 
 class Automata(NamedTuple):
@@ -39,7 +41,7 @@ def automata(batch: Node, kept: Mask, order: Ints, fields: Floats) -> Automata:
         counters = _counters(firsts, batch.starts, ranks, batch.log_empty, fields[order])
         return Automata(firsts[:-1], *counters)
     if not batch.is_listable:
-        return Automata(*probed(batch, order, fields))
+        return _probed(batch, order, fields)
     diagram = batch.diagram(order)
     arcs, shape = (diagram.tails, np.diff(diagram.choices.indptr)), (diagram.states, 2)
     moves, chances = np.full(shape, END, np.int32), np.zeros(shape)
@@ -66,9 +68,58 @@ def _counters(
             without = onward[state + width] if state + width < firsts[node + 1] else -np.inf
             within = onward[state + 1] + field if taken < ranks[node] else -np.inf
             odds, likelier = math.exp(-abs(within - without)), int(within > without)
-            chances[state, likelier], chances[state, 1 - likelier] = (
-                1 / (1 + odds),
-                odds / (1 + odds),
-            )
+            chances[state, likelier] = 1 / (1 + odds)
+            chances[state, 1 - likelier] = odds / (1 + odds)
             onward[state] = max(without, within) + math.log1p(odds)
     return moves, chances
+
+
+def _probed(batch: Node, order: Ints, fields: Floats) -> Automata:
+    """The automata of nodes of any family, found from their `messages` alone.
+
+    Strong fields pin the edges read so far, and the messages give the law of the others. Prefixes
+    that leave the same law share a state, so a node with structure stays small.
+    """
+    # Different laws may share their marginals at `fields`, but not at random ones.
+    generic = fields + np.random.default_rng(0).random(len(fields))
+    roots: list[int] = []
+    moves: list[list[int]] = []
+    chances: list[Floats] = []
+    for edges in np.split(order, batch.starts[1:-1]):
+        roots.append(len(moves))
+        level = [(np.zeros(len(fields)), 0.0)]
+        for count, edge in enumerate(edges, 1):
+            numbers: dict[bytes, int] = {}
+            first, following = len(moves) + len(level), []
+            for pins, surprise in level:
+                logit = _logits(batch, fields, pins, surprise, edge)
+                logits = np.array([-logit, logit])
+                chances.append(np.where(logits > -_CERTAIN, expit(logits), 0.0))
+                moves.append([-1, -1])
+                for value in np.flatnonzero(chances[-1]):
+                    child = pins.copy(), surprise - log_expit(logits[value])
+                    child[0][edge] = 2 * value - 1
+                    law = _logits(batch, generic, *child, edges[count:]).round(7) + 0.0
+                    if law.tobytes() not in numbers:
+                        numbers[law.tobytes()] = first + len(numbers)
+                        following.append(child)
+                    moves[-1][value] = numbers[law.tobytes()]
+                if first + len(following) - roots[-1] > PROBED_LIMIT:
+                    raise TooLargeError(
+                        f"the sampler needs more than {PROBED_LIMIT:,} states for {batch!r}; "
+                        "use bo.corrected or bo.bounds"
+                    )
+            level = following
+        moves.append([-1, -1])
+        chances.append(np.zeros(2))
+    return Automata(np.array(roots), np.array(moves, dtype=np.int32), np.array(chances))
+
+
+def _logits(batch: Node, fields: Floats, pins: Floats, surprise: float, edges: Ints) -> Floats:
+    """Some edges' logits, given the pinned values, whose chance is e^-surprise."""
+    pinned = fields + (surprise + 2 * _CERTAIN + len(pins)) * pins
+    with np.errstate(divide="ignore"):
+        logits = (pinned + batch.messages(pinned)[0])[edges]
+    if np.isnan(logits).any():
+        raise ModelError(f"the messages of {batch!r} are NaN at fields up to {pinned.max():.0f}")
+    return np.clip(logits, -_CERTAIN, _CERTAIN)

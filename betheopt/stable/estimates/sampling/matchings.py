@@ -13,15 +13,14 @@ from betheopt.foundations.arrays import Floats, Ints, offsets, owners
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.estimates.sampling.decimation import LANES, match_islands
-from betheopt.stable.estimates.sampling.lookahead import TINY, OrderedRows
-from betheopt.stable.estimates.sampling.orders import in_turn, orders
+from betheopt.stable.estimates.sampling.decimation import LANES, TINY, OrderedRows, match_islands
+from betheopt.stable.estimates.sampling.orders import orders
 from betheopt.stable.estimates.sampling.samples import empty_islands
 from betheopt.stable.messages.certificate import Point
 
 _LEAST = 1e-12  # of a rounded entry or a first message
 _STALENESS = 5.0  # the forecast variance that stale messages may add
-_LEAK = 3.0  # over the number of columns in doubt
+_LEAK = 3.0  # over the number of undecided columns
 
 
 def matching_proposal(guide: Point, parts: Parts) -> tuple[Proposal, Ints]:
@@ -31,8 +30,9 @@ def matching_proposal(guide: Point, parts: Parts) -> tuple[Proposal, Ints]:
     lead, follow = (core.left, core.right)[:: 1 - 2 * leader]
     heard = (guide.right, guide.left)[leader]
     turns = np.lexsort((next(orders(guide, leader)), parts.nodes[leader]))
-    starts, order = in_turn(lead, turns)
-    last_rows = follow.reduce(np.maximum, np.argsort(turns)[lead.owner])
+    edge_turns = np.argsort(turns)[lead.owner]
+    starts, order = offsets(np.diff(lead.starts)[turns]), np.argsort(edge_turns, kind="stable")
+    last_rows = follow.reduce(np.maximum, edge_turns)
     closing = np.argsort(last_rows, kind="stable")
     columns = np.argsort(closing)[follow.owner[order]]
 
@@ -45,13 +45,13 @@ def matching_proposal(guide: Point, parts: Parts) -> tuple[Proposal, Ints]:
     log_misses -= np.append(row_scales, column_scales)
     weights, misses = _rounded(log_weights), _rounded(log_misses)
     messages = _rounded(heard.fields[order] - column_scales[columns])
-    odds, spans, doubts = _first_odds(starts, columns, weights, messages, misses[len(turns) :])
+    odds, spans, variances = _first_odds(starts, columns, weights, messages, misses[len(turns) :])
 
     ends = offsets(np.bincount(parts.nodes[leader]))
     part_ends = ends[1:][owners(ends)]
     rest, work = part_ends - np.arange(len(turns)), starts[part_ends] - starts[:-1]
     blocks = _blocks(rest, work, spans)
-    leaks = np.clip(_LEAK / doubts[blocks[:-1]], 1e-4, 1).astype(np.float32)
+    leaks = np.clip(_LEAK / variances[blocks[:-1]], 1e-4, 1).astype(np.float32)
     closed = offsets(np.bincount(last_rows, minlength=len(turns)))
     rows = OrderedRows(
         *(starts, columns, closed, log_weights, weights, log_misses, misses, messages, odds),
@@ -89,22 +89,22 @@ def _first_odds(
     """Each edge's odds against the later rows, and two measures of what is left at each turn.
 
     With f a column's chance to be free, and β its later edges' chances, they are Σ Σβ² / f, which
-    counts the free columns that have one choice left, and Σ 4 f (1 - f), the columns in doubt.
+    counts the free columns that have one choice left, and Σ 4 f (1 - f), the undecided columns.
     """
     free, squares = misses.astype(np.float64), np.zeros(len(misses))
     odds = np.empty(len(columns), np.float32)
-    spans, doubts = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
-    span = doubt = 0.0
+    spans, variances = np.empty(len(starts) - 1), np.empty(len(starts) - 1)
+    span = variance = 0.0
     for row in range(len(starts) - 2, -1, -1):
         for e in range(starts[row], starts[row + 1]):
             j, beta = columns[e], messages[e]
             odds[e] = weights[e] / (free[j] + TINY)
             span -= squares[j] / (free[j] + TINY)
-            doubt += 4 * beta * (1 - 2 * free[j] - beta)
+            variance += 4 * beta * (1 - 2 * free[j] - beta)
             free[j], squares[j] = free[j] + beta, squares[j] + beta * beta
             span += squares[j] / free[j]
-        spans[row], doubts[row] = span, max(doubt, _LEAK)
-    return odds, spans, doubts
+        spans[row], variances[row] = span, max(variance, _LEAK)
+    return odds, spans, variances
 
 
 def _blocks(rest: Ints, work: Ints, spans: Floats) -> Ints:
@@ -113,8 +113,8 @@ def _blocks(rest: Ints, work: Ints, spans: Floats) -> Ints:
     With m rows left, a row in a block of B adds a variance of about B g / m, where g grows as the
     columns run out of choices. A sweep costs W, so the cheapest blocks have B ∝ sqrt(W m / g).
     """
-    crowding = np.clip((spans - np.append(spans, 0)[np.arange(len(rest)) + rest]) / rest, 1e-9, 0.8)
-    risks = np.square(crowding / (1 - crowding)) / rest
+    scarcity = np.clip((spans - np.append(spans, 0)[np.arange(len(rest)) + rest]) / rest, 1e-9, 0.8)
+    risks = np.square(scarcity / (1 - scarcity)) / rest
     lengths = np.sqrt(work / risks)
     lengths *= _STALENESS / (lengths @ risks)
     blocks, due = [0], math.inf

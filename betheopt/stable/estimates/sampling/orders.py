@@ -7,9 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from betheopt.foundations.arrays import Floats, Ints, offsets
+from betheopt.foundations.arrays import Floats, Ints
 from betheopt.stable.messages.certificate import Point
-from betheopt.stable.nodes.side import Side
 
 _LIKELY = 5.0  # Edges with logits beyond this hardly tie their nodes together.
 _URGENCY_NODES = 10_000
@@ -40,14 +39,6 @@ def orders(guide: Point, leader: int) -> Iterator[Ints]:
         yield _by_urgency(graph[: shape[0], shape[0] :], totals, int(np.argmin(banded)))
     yield by_variance
     yield banded
-
-
-def in_turn(side: Side, turns: Ints) -> tuple[Ints, Ints]:
-    """The `starts` and `edges` of a side whose nodes are listed in the order `turns`."""
-    degrees = np.diff(side.starts)[turns]
-    starts = offsets(degrees)
-    shifts = np.repeat(side.starts[turns] - starts[:-1], degrees)
-    return starts, side.edges[np.arange(side.size) + shifts]
 
 
 def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:

@@ -7,10 +7,10 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import inline_kernel, kernel, vector_kernel
-from betheopt.foundations.montecarlo.particles import DEGENERATE, normalise, pick, resample, uniform
+from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.stable.estimates.sampling.coins import toss
 
-_ROUND_OFF = 1e-12  # in a determinantal chance, before small pivots magnify it
+_CHANCE_ERROR = 1e-12  # the round-off in a determinantal chance, before small pivots magnify it
 
 
 class Steps(NamedTuple):
@@ -55,7 +55,7 @@ def run_islands(
     p, rank, cells = program, program.vectors.shape[2], 0
     for step in range(len(p.ranks)):
         cells = max(cells, (p.steps[step + 1] - p.steps[step] + 1) * (p.ranks[step] + 4))
-    weights, scratch = np.empty(size), np.empty(cells + 2 * rank)
+    weights, no_gains, scratch = np.empty(size), np.empty(0), np.empty(cells + 2 * rank)
     parents, stream = np.empty(size, np.int64), np.empty(1, np.uint64)
     states = np.empty((size, p.widths[0]), np.int32)
     matrices = np.empty((size, p.widths[1], rank * rank + 1))
@@ -64,27 +64,23 @@ def run_islands(
         stream[0], variance[island] = seeds[island], 0.0
         for part in range(len(p.parts) - 1):
             first, last = p.steps[p.parts[part]], p.steps[p.parts[part + 1]]
-            weights[:], total = 1.0, 0.0
+            weights[:], log_z[island, part] = 1.0, 0.0
             for step in range(p.parts[part], p.parts[part + 1]):
                 _open_nodes(p, step, states, matrices)
                 if p.ranks[step]:
                     _draw_node(p, step, weights, states, values, scratch, stream)
                 else:
                     _draw_edge(p, p.steps[step], weights, states, matrices, values, scratch, stream)
-                mean, spread = normalise(weights)
-                total += math.log(mean) if mean > 0 else -np.inf
-                if not mean > 0:
+                threshold = DEGENERATE if p.steps[step + 1] < last else -1.0
+                log_mean, spread = resampling_step(weights, no_gains, parents, stream, threshold)
+                log_z[island, part] += log_mean
+                if log_mean == -np.inf:
                     variance[island] += size * (2 - p.steps[step] / last)  # the sooner, the worse
                     break
-                if p.steps[step + 1] == last:
+                if spread > threshold:
                     variance[island] += spread
-                elif spread > DEGENERATE:
-                    variance[island] += spread
-                    done = values[:, first : p.steps[step + 1]]
-                    resample(weights, uniform(stream), parents)
-                    _copy(parents, states, matrices, done)
-            log_z[island, part] = total
-            winner = pick(weights, uniform(stream) * size)
+                    _copy(parents, states, matrices, values[:, first : p.steps[step + 1]])
+            winner = int(uniform(stream) * size)
             for edge in range(first, min(last, samples.shape[1])):
                 samples[island, edge] = values[winner, edge]
 
@@ -101,7 +97,7 @@ def _open_nodes(p: Steps, step: int, states: Ints, matrices: Floats) -> None:
                     continue
                 for cell in range(rank * rank):
                     matrices[particle, slot, cell] = cell % (rank + 1) == 0
-                matrices[particle, slot, -1] = _ROUND_OFF
+                matrices[particle, slot, -1] = _CHANCE_ERROR
 
 
 @vector_kernel
@@ -190,7 +186,7 @@ def _draw_edge(
                 states[particle, slot] = p.moves[states[particle, slot], int(taken)]
                 continue
             pivot = pivots[end] if taken else pivots[end] - 1
-            matrices[particle, slot, -1] += _ROUND_OFF / abs(pivot)
+            matrices[particle, slot, -1] += _CHANCE_ERROR / abs(pivot)
             for i in range(size):
                 multiple = images[end, i] / pivot
                 for j in range(size):

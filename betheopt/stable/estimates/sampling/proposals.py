@@ -18,13 +18,11 @@ from betheopt.stable.estimates.sampling.determinants import (
 from betheopt.stable.estimates.sampling.matchings import matching_proposal
 from betheopt.stable.estimates.sampling.orders import orders
 from betheopt.stable.estimates.sampling.plan import planned_proposal
-from betheopt.stable.estimates.sampling.tables import table_proposal
 from betheopt.stable.estimates.shares import typical_messages
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.model.stable_model import StableModel
 
-_MANY_STATES = 1e6  # Larger automata take longer to build than most jobs take to run.
 _SETUP = 1e6, 1e3  # nanoseconds to build a proposal: a base, and for each edge
 
 
@@ -83,20 +81,12 @@ class Proposals:
     def _fast_paths(self) -> Iterator[tuple[Proposal, Ints]]:
         core = self.model.core
         left, right = core.left, core.right
+        is_rank_one = left.is_rank_one and right.is_rank_one
         if sides := determinantal_sides(core):
             groups = sides[1]
             shown = int(np.searchsorted(self.model.reduction.free, self.model.layout.shown))
             point = self.guide
             tilts = typical_messages(groups, point.left if groups is left else point.right)
             yield determinantal_proposal(core, sides, tilts, shown)
-        elif left.cardinalities and right.cardinalities:
-            if not core.is_dense and len(has_twin(left.owner, right.owner)):
-                return
-            if left.is_rank_one and right.is_rank_one:
-                yield matching_proposal(self.guide, self.optimum.parts)
-            elif max(left.work, right.work) > _MANY_STATES and not (
-                left.optional.any() or right.optional.any()
-            ):
-                point, leader = self.optimum.point, int(left.work > right.work)
-                for priorities in orders(point, leader):
-                    yield table_proposal(point, leader, priorities)
+        elif is_rank_one and (core.is_dense or not len(has_twin(left.owner, right.owner))):
+            yield matching_proposal(self.guide, self.optimum.parts)

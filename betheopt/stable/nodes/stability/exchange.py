@@ -1,13 +1,13 @@
-"""Whether a family of sets is a matroid's bases."""
+"""A table's sets as arrays, and whether they are a matroid's bases."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from betheopt.foundations.arrays import Mask
+from betheopt.foundations.arrays import Ints, Mask
 from betheopt.foundations.progress import progress
-from betheopt.stable.nodes.stability.subsets import hashes, members_of
 
 _PAIRS_AT_ONCE = 2**22
 
@@ -58,3 +58,14 @@ def exchange_failure(bases: Mask) -> tuple[int, int, int] | None:
                 return row, other, int(members[row, place])
             advance(len(overlaps))
     return None
+
+
+def members_of(bases: Mask) -> Ints:
+    """Each row's positions, in order."""
+    return np.nonzero(bases)[1].reshape(len(bases), -1)
+
+
+@lru_cache(maxsize=64)
+def hashes(size: int) -> Ints:
+    """A fixed random 64-bit number for each position. Their sums tell sets apart."""
+    return np.random.default_rng(0).integers(2**64, size=size, dtype=np.uint64)

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.errors import TooLargeError
-from betheopt.stable.nodes.stability.subsets import hashes, members_of
+from betheopt.stable.nodes.stability.exchange import hashes, members_of
 
 ENTRIES_LIMIT = 20_000_000  # in all the quadratics' matrices together
 _CLOSE = 1e-4

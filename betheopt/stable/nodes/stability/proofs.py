@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import logsumexp
 
 from betheopt.foundations.arrays import Floats, Mask
+from betheopt.stable.nodes.stability.exchange import members_of
 from betheopt.stable.nodes.stability.lorentzian import worst_quadratic
-from betheopt.stable.nodes.stability.subsets import balancing_fields, members_of
+from betheopt.stable.nodes.stability.rayleigh import balancing_fields
 
 _LOG_RANGE = 60.0  # Beyond, floating-point determinants cannot confirm the values.
 

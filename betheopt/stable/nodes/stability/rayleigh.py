@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
-from betheopt.stable.nodes.stability.subsets import balancing_fields
 
 _WORK = 100_000_000  # lines searched x terms of the table
 _STARTS_PER_PAIR = 8
@@ -94,3 +93,11 @@ def _best_factor(parts: Floats) -> float:
     a, b, c, d, da, db, dc, dd = parts
     constant, linear, square = b * c - a * d, b * dc + db * c - a * dd - da * d, db * dc - da * dd
     return -linear / (square - constant + math.hypot(square - constant, linear))
+
+
+def balancing_fields(bases: Mask, log_f: Floats) -> Floats:
+    """The rescaling of the variables that leaves log f + Σ_S fields least in the mean square."""
+    design = bases.astype(float)
+    inverse = np.linalg.pinv(design.T @ design, rcond=1e-11, hermitian=True)
+    fields = -inverse @ (log_f @ design)
+    return fields - inverse @ ((log_f + design @ fields) @ design)  # The second step refines.
