@@ -9,8 +9,7 @@ exact proposal, while a dense model, where Bethe is nearly right, is hardly chan
 import numpy as np
 
 from betheopt.foundations.arrays import has_twin
-from betheopt.stable.estimates.bethe_point import BethePoint
-from betheopt.stable.estimates.shares import variance_shares
+from betheopt.stable.estimates.bethe_point import BethePoint, variance_shares
 from betheopt.stable.messages.certificate import Point, Response
 from betheopt.stable.messages.fields import balance
 

@@ -18,7 +18,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask, as_floats
 from betheopt.foundations.kernels import kernel, one_blas_thread, vector_kernel
 from betheopt.foundations.montecarlo.particles import pick, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
-from betheopt.stable.estimates.sampling.coins import toss
+from betheopt.stable.estimates.sampling.particles import toss
 from betheopt.stable.estimates.sampling.samples import empty_islands
 from betheopt.stable.model.point_process import PointProcess
 from betheopt.stable.model.stable_model import StableModel

@@ -16,11 +16,11 @@ from scipy.special import log_expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, has_twin, offsets
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
+from betheopt.stable.estimates.bethe_point import typical_messages
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.sampling.automata import Automata, automata
 from betheopt.stable.estimates.sampling.particles import Steps, run_islands
 from betheopt.stable.estimates.sampling.samples import empty_islands
-from betheopt.stable.estimates.shares import typical_messages
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.protocol import Node

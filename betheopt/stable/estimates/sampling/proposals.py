@@ -9,7 +9,7 @@ from betheopt.foundations.arrays import Ints, has_twin
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.foundations.result import Result
-from betheopt.stable.estimates.bethe_point import BethePoint
+from betheopt.stable.estimates.bethe_point import BethePoint, typical_messages
 from betheopt.stable.estimates.sampling.determinants import (
     determinantal_proposal,
     determinantal_sides,
@@ -18,7 +18,6 @@ from betheopt.stable.estimates.sampling.determinants import (
 from betheopt.stable.estimates.sampling.matchings import matching_proposal
 from betheopt.stable.estimates.sampling.orders import orders
 from betheopt.stable.estimates.sampling.plan import planned_proposal
-from betheopt.stable.estimates.shares import typical_messages
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.model.stable_model import StableModel
