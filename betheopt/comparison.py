@@ -52,13 +52,6 @@ class Trial(NamedTuple):
         >>> trial = bo.compare(model, "primal", "CLARABEL", starts="cold")[-1]
         >>> trial.solver, trial.cones, trial.confirmed, trial.status
         ('CLARABEL', 9, False, 'optimal')
-
-    Example:
-        >>> import betheopt as bo
-        >>> model = bo.models.permanent([[1, 2, 2], [2, 1, 3], [3, 2, 2]])
-        >>> trial = bo.compare(model, "primal", "SCS", starts="warm")[-1]
-        >>> trial.solver, trial.status, abs(trial.from_spa) < 1e-7
-        ('SCS', 'optimal', True)
     """
 
     method: str

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple, Self
@@ -29,7 +29,7 @@ class Block(NamedTuple):
 class ConeForm:
     """minimise x'Px/2 + c'x + offset, subject to b - Ax in K, at the parameters' current values.
 
-    The layout is the one that CVXPY gives SCS, but any solver can solve what `over` gives.
+    The layout is the one that CVXPY gives SCS, but any solver can solve `cost` under `blocks`.
     """
 
     def __init__(self, problem: cp.Problem) -> None:
@@ -63,21 +63,21 @@ class ConeForm:
         form.scales = self.scales / units
         return form
 
-    def over(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
-        """The objective and the constraints, on the first entries of a variable."""
+    def cost(self, x: cp.Variable) -> cp.Expression:
+        """The objective, on the first entries of a variable."""
         cost = np.pad(self.c, (0, x.size - len(self.c))) @ x + self.offset
         if self.P.nnz:
             cost += cp.quad_form(x, _resized(self.P / 2, x.size, x.size), assume_PSD=True)
+        return cost
+
+    def over(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
+        """The objective and the constraints, on the first entries of a variable."""
         self._blocks = self.blocks(x, self.b)
-        return cost, [block.constraint for block in self._blocks]
+        return self.cost(x), [block.constraint for block in self._blocks]
 
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
         return np.ravel(self._layout.primal_vars[variable.id]).astype(int)
-
-    def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
-        """b - Ax in K, for any x and b."""
-        return list(self._in_cones(x, b))
 
     @cached_property
     def cone_of_row(self) -> Ints:
@@ -139,7 +139,9 @@ class ConeForm:
         np.maximum.at(units, self.cone_of_row.repeat(np.diff(self.A.indptr)), np.abs(self.A.data))
         return np.where(units > 0, units, 1)[self.cone_of_row]
 
-    def _in_cones(self, x: cp.Variable, b: Any) -> Iterator[Block]:
+    def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
+        """b - Ax in K, for any x and b."""
+        blocks = []
         dims, first, A = self.dims, 0, _resized(self.A.copy(), len(self.b), x.size)
 
         def take(*shape: int) -> Ints:
@@ -148,29 +150,30 @@ class ConeForm:
             first += rows.size
             return rows
 
-        def block(cone: Callable[..., Any], *rows: Ints, scale: Any = 1.0) -> Block:
+        def add(cone: Callable[..., Any], *rows: Ints, scale: Any = 1.0) -> None:
             slacks = (b[own.ravel()] - A[own.ravel()] @ x for own in rows)
             shaped = (s.reshape(own.shape, order="C") for s, own in zip(slacks, rows, strict=True))
-            return Block(cone(*shaped), list(rows), scale)
+            blocks.append(Block(cone(*shaped), list(rows), scale))
 
         if dims.zero:
-            yield block(lambda s: -s == 0, take(dims.zero))
+            add(lambda s: -s == 0, take(dims.zero))
         if (rows := take(dims.nonneg)).size:
-            yield block(lambda s: s >= 0, rows[self._binding[rows]])
+            add(lambda s: s >= 0, rows[self._binding[rows]])
         for size, equal in groupby(dims.soc):
             rows = take(len(list(equal)), size)
-            yield block(cp.SOC, rows[:, 0], rows[:, 1:].T)
+            add(cp.SOC, rows[:, 0], rows[:, 1:].T)
         for size in dims.psd:
             # SCS keeps one triangle, with √2 on the entries off the diagonal.
             rows, upper = np.zeros((size, size), dtype=int), np.triu_indices(size)
             rows[upper] = rows.T[upper] = take(len(upper[0]))
             scale = np.where(np.eye(size), 1.0, np.sqrt(0.5))
-            yield block(lambda s, scale=scale: cp.multiply(scale, s) >> 0, rows, scale=scale)
+            add(lambda s, scale=scale: cp.multiply(scale, s) >> 0, rows, scale=scale)
         if dims.exp:
-            yield block(cp.ExpCone, *take(dims.exp, 3).T)
+            add(cp.ExpCone, *take(dims.exp, 3).T)
         if dims.p3d:
             powers = np.array(dims.p3d)
-            yield block(lambda *s: cp.PowCone3D(*s, powers), *take(len(powers), 3).T)
+            add(lambda *s: cp.PowCone3D(*s, powers), *take(len(powers), 3).T)
+        return blocks
 
 
 def _resized(matrix: sp.csr_array, *shape: int) -> sp.csr_array:

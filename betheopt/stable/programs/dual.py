@@ -13,6 +13,7 @@ marginals' logits, with Anderson's extrapolation.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ from betheopt.stable.programs.answer import Candidate, Certifier
 from betheopt.stable.programs.energy import misfit
 
 _CERTAIN = 40.0  # Larger logits change no belief, and would only scale the program badly.
-_ACCURACY = 1e-9
+_ACCURACY = 1e-9  # asked of the solver
 _MENDED = 1e-4  # A multiplier is only as accurate as the square root of the solver's gap.
 
 
@@ -138,27 +139,6 @@ class _DualStep(NamedTuple):
     importance: Floats
 
 
-class _DualProgram:
-    def __init__(self, core: StableCore) -> None:
-        self.left, self.right = map(_LogPolynomial, _diagrams(core), "uv")
-        self.total = cp.Parameter(core.left.size, name="w + logit(beta)")
-        self.link = self.left.fields + self.right.fields == self.total
-        constraints = [
-            self.link,
-            self.left.sums,
-            self.right.sums,
-            self.left.cones,
-            self.right.cones,
-        ]
-        self.problem = cp.Problem(cp.Minimize(self.left.value + self.right.value), constraints)
-
-    def start(self, point: Point) -> Start:
-        start = Start({}, {self.link.id: -point.bracket.marginals})
-        self.left.add_start(start, point.left.fields)
-        self.right.add_start(start, self.total.value - point.left.fields)
-        return start
-
-
 class Dual:
     """The sequence of dual programs for one model. Each is set by logit β."""
 
@@ -166,8 +146,11 @@ class Dual:
 
     def __init__(self, model: StableModel, warm: Point | None, settings: Settings) -> None:
         self.core, self.settings, self.warm = model.core, settings, warm
-        self.program = _DualProgram(self.core)
-        self.problem = self.program.problem
+        self.left, self.right = left, right = tuple(map(_LogPolynomial, _diagrams(self.core), "uv"))
+        self.total = cp.Parameter(self.core.left.size, name="w + logit(beta)")
+        self.link = left.fields + right.fields == self.total
+        constraints = [self.link, left.sums, right.sums, left.cones, right.cones]
+        self.problem = cp.Problem(cp.Minimize(left.value + right.value), constraints)
         self._shifts = [np.zeros(self.core.left.size)] * 2
 
     def verdicts(self, certifier: Certifier) -> Iterator[Verdict]:
@@ -186,32 +169,34 @@ class Dual:
             candidate = Candidate(point.bracket.marginals, value, point, point, is_settled)
             yield certifier.judge(step.run, candidate)
 
-    def _solve_at(self, logits: Floats, start: Point | None = None) -> _DualStep:
-        program, core = self.program, self.core
-        logits = logits if start else logits.clip(-_CERTAIN, _CERTAIN)
-        total, (left_shift, right_shift) = core.log_weights + logits, self._shifts
-        program.total.value = total - left_shift - right_shift
-        mended: list[Point] = []
+    def _start(self, point: Point) -> Start:
+        start = Start({}, {self.link.id: -point.bracket.marginals})
+        self.left.add_start(start, point.left.fields)
+        self.right.add_start(start, self.total.value - point.left.fields)
+        return start
 
-        def is_plausible() -> bool:
-            """Whether only round-off keeps the solver's two sides from giving its multiplier."""
-            u, beta = program.left.fields.value + left_shift, -program.link.dual_value
-            if (
-                not np.isfinite(u).all()
-                or misfit(point := Point.at(core, u, total - u), beta) > 10 * _MENDED
-            ):
-                return False
+    def _solve_at(self, logits: Floats, start: Point | None = None) -> _DualStep:
+        core, logits = self.core, logits if start else logits.clip(-_CERTAIN, _CERTAIN)
+        total, (left_shift, right_shift) = core.log_weights + logits, self._shifts
+        self.total.value = total - left_shift - right_shift
+
+        @cache
+        def mended(solution: bytes) -> Point | None:
+            """The solver's point, if only round-off keeps its sides from giving its multiplier."""
+            u, beta = np.frombuffer(solution) + left_shift, -self.link.dual_value
+            if not misfit(point := Point.at(core, u, total - u), beta) <= 10 * _MENDED:
+                return None
             balanced = point if point.bracket.feasible else balance(point)
             point = balanced if balanced.bracket.feasible else point
-            if is_mended := misfit(point, beta) <= _MENDED:
-                mended.append(point)
-            return is_mended
+            return point if misfit(point, beta) <= _MENDED else None
 
-        begin = program.start(start) if start else None
-        run = solve_program(self.problem, self.settings, begin, is_plausible, _ACCURACY)
-        if not run.solved:
+        def found() -> Point | None:
+            return mended(self.left.fields.value.tobytes())
+
+        begin = self._start(start) if start else None
+        run = solve_program(self.problem, self.settings, begin, lambda: bool(found()), _ACCURACY)
+        if not (run.solved and (point := found())):
             raise ConvergenceError(f"{run.solver} reported a program as {run.status}")
-        point = mended[-1]
         if not start:
             # A solver's tolerance is relative, so the next program leaves out the nodes' constants.
             pairs = (core.left, point.left), (core.right, point.right)

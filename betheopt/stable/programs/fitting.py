@@ -12,16 +12,16 @@ from scipy.special import expit, log_expit
 from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
 from betheopt.stable.messages.certificate import Response
-from betheopt.stable.messages.fields import fit
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.polytope.flats import Facet, affine_hull, flats
 from betheopt.stable.polytope.separation import rank_cuts
 from betheopt.stable.programs.cuts import Cuts
 
-LEAST_MASS = 1e-30
-_ROUNDS, _STEPS = 6, 30
-_LONGEST_MOVE = 6.0
-_LEAST_ROOM = 1e-3
+LEAST_MASS = 1e-30  # stands for 0 under a logarithm or a division
+_ROUNDS = 6  # Each reads the nearly tight inequalities anew,
+_STEPS = 30  # and then takes this many steps at most.
+_LONGEST_MOVE = 6.0  # of a field in one step, since a logit is linear in it only nearby
+_LEAST_ROOM = 1e-3  # between the centre and a facet; on the affine hull there is none
 _RELAXATION = 2 / 3  # A node's correlations have their eigenvalues near 1, and none above 2.
 
 
@@ -94,19 +94,17 @@ class Fitter:
         if (rank_one := side.ranks == 1).all():
             return response
         logits = np.where(rank_one[side.owner], response.logits, logits + self._shortfall(ones))
-        goal, misfit = (
-            max(inset / 10 + 1e-14 * side.size, 0 if side.cardinalities else rough),
-            np.inf,
-        )
+        goal = max(inset / 10 + 1e-14 * side.size, 0 if side.cardinalities else rough)
+        misfit = np.inf
         for _ in range(_ROUNDS):
             last, (response, misfit) = misfit, self._scale(response, logits, goal)
             if misfit <= goal or self.separate(beta, inset, response.fields):
                 return response
             if misfit > last / 2:
                 break
-        if misfit < 100 * goal or self.separate(beta, inset):
-            return response
-        return fit(side, logits, response.fields)
+        if misfit > 100 * goal:  # So bad a fit suggests an inequality that the fields do not show.
+            self.separate(beta, inset)
+        return response
 
     def _shortfall(self, beta: Floats) -> Floats:
         """The change in each logit that makes up its node's total, which round-off leaves short."""

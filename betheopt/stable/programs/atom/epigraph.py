@@ -132,14 +132,10 @@ def _replaced(part: Any, stand_in: Callable[[BetheAtom, cp.Expression], cp.Expre
 
 
 def _require_dcp(problem: cp.Problem) -> None:
-    def curved(atom: BetheAtom, given: cp.Expression) -> cp.Expression:
-        return atom.copy([given])
-
     def absent(atom: BetheAtom, given: cp.Expression) -> cp.Expression:
         return cp.Constant(0.0)
 
-    kind = type(problem.objective)
-    if not kind(_replaced(problem.objective.expr, absent)).is_dcp():
+    if not _replaced(problem.objective, absent).is_dcp():
         raise cp.DCPError(
             f"without its Bethe atoms, the objective {problem.objective.expr} is not "
             f"{'convex' if sense(problem) > 0 else 'concave'} by the DCP rules. "
@@ -153,9 +149,8 @@ def _require_dcp(problem: cp.Problem) -> None:
                 f'method="bethe" takes only DCP constraints, and {constraint} is not one; '
                 "write convex <= concave, or affine == affine"
             )
-    objective = kind(_replaced(problem.objective.expr, curved))
-    for part in objective, *(_replaced(constraint, curved) for constraint in problem.constraints):
-        if not part.is_dcp():
+    for given in problem.objective, *problem.constraints:
+        if not (part := _replaced(given, lambda atom, argument: atom.copy([argument]))).is_dcp():
             raise ModelError(
                 f"bo.free_energy and bo.log_z_bethe are convex, so `{part}` breaks the DCP rules; "
                 "minimise them with a multiple of at least 0, bound them from above, "

@@ -9,10 +9,9 @@ import numpy as np
 
 from betheopt.conic.cone_form import sense
 from betheopt.conic.internals import Solution, publish, statistics
-from betheopt.conic.sequence import follow
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import as_count
-from betheopt.foundations.clock import seconds_left, timed
+from betheopt.foundations.clock import timed
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
@@ -21,10 +20,7 @@ from betheopt.stable.presolve.recentring import HOPELESS
 from betheopt.stable.programs.atom.epigraph import atoms_in, split
 from betheopt.stable.programs.atom.expression import BetheAtom
 from betheopt.stable.programs.atom.optimiser import Optimiser
-from betheopt.stable.programs.atom.statuses import has_ray, is_feasible, is_outside_the_polytopes
-from betheopt.stable.programs.primal.engine import Unsolvable
-
-_RESTARTS = 3  # from a feasible point, after a program that was infeasible
+from betheopt.stable.programs.atom.statuses import proved_status
 
 
 class Outcome(NamedTuple):
@@ -90,7 +86,7 @@ def optimise(problem: cp.Problem, settings: Settings) -> Outcome:
     optimiser = Optimiser(*split(problem), replace(settings, solver=solver_name(settings)))
     history: list[Step] = []
     try:
-        status, failure = _status(optimiser, history), None
+        status, failure = proved_status(optimiser, history), None
     except ConvergenceError as error:
         status = cp.USER_LIMIT
         failure = f"the gap is still {optimiser.gap:.1e} after {len(history)} programs: {error}"
@@ -103,37 +99,13 @@ def optimise(problem: cp.Problem, settings: Settings) -> Outcome:
     solution = (optimiser.solution(status) if has_point else None) or _without_point(
         problem, status
     )
-    for variable in problem.variables():  # CVXPY drops a variable with no entries.
+    for variable in problem.variables():  # Only an atom may have held one with no entries.
         solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
     work = "iterations", "compile_time", "solve_time"
     totals = (sum(getattr(step, name) for step in history) for name in work)
     solution.attr = statistics(*totals, extra=solution.attr | {"history": Rows(history)})
     publish(problem, solution, history[-1].solver if history else "bethe")
     return Outcome(status, optimiser, Rows(history), failure)
-
-
-def _status(optimiser: Optimiser, history: list[Step], restarts: int = _RESTARTS) -> str:
-    """A status that has been proved."""
-    try:
-        follow(optimiser.verdicts(), optimiser.settings, history)
-    except ConvergenceError as error:
-        if seconds_left() <= 0:
-            raise
-        is_limit = len(history) == optimiser.settings.max_iters
-        if not is_limit and sum(term.widen() for term in optimiser.terms):
-            return _status(optimiser, history, restarts)
-        if not optimiser.best and is_outside_the_polytopes(optimiser):
-            return cp.INFEASIBLE
-        if isinstance(error, Unsolvable) and error.is_unbounded and has_ray(optimiser):
-            # A ray proves nothing without a point.
-            return cp.UNBOUNDED if is_feasible(optimiser) else cp.INFEASIBLE
-        is_bounded_above = any(not term.is_added for term in optimiser.terms)
-        if is_limit or not (is_bounded_above and restarts):
-            raise
-        return (
-            _status(optimiser, history, restarts - 1) if is_feasible(optimiser) else cp.INFEASIBLE
-        )
-    return cp.OPTIMAL
 
 
 def _has_hopeless_edges(atom: BetheAtom) -> bool:

@@ -1,4 +1,4 @@
-"""Proofs that a problem with atoms is infeasible or unbounded, after a solver has said so."""
+"""The status of a problem with atoms. A solver's word for it only says which proof to look for."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +9,46 @@ import numpy as np
 from betheopt.conic.cone_form import ConeForm
 from betheopt.conic.proofs import has_descent_ray, is_infeasible
 from betheopt.conic.sequence import follow
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
+from betheopt.foundations.result import Step
 from betheopt.stable.programs.atom.optimiser import Optimiser
 from betheopt.stable.programs.atom.terms import AtomTerm, EnergyTerm
 from betheopt.stable.programs.cuts import Cuts
+from betheopt.stable.programs.primal.engine import Unsolvable
 
-_PATIENCE = 5
+_RESTARTS = 3  # from a feasible point, after a program that was infeasible
+
+
+def proved_status(optimiser: Optimiser, history: list[Step]) -> str:
+    """Run the programs, and return "optimal", "infeasible" or "unbounded".
+
+    Raises:
+        ConvergenceError: If none of them is proved.
+    """
+    # Only a bound on an atom can make a program infeasible when the problem is not.
+    restarts = 0 if all(term.is_added for term in optimiser.terms) else _RESTARTS
+    while True:
+        try:
+            follow(optimiser.verdicts(), optimiser.settings, history)
+        except ConvergenceError as error:
+            if seconds_left() <= 0:
+                raise
+            is_limit = len(history) == optimiser.settings.max_iters
+            if not is_limit and sum(term.widen() for term in optimiser.terms):
+                continue
+            if not optimiser.best and is_outside_the_polytopes(optimiser):
+                return cp.INFEASIBLE
+            if isinstance(error, Unsolvable) and error.is_unbounded and has_ray(optimiser):
+                # A ray proves nothing without a point.
+                return cp.UNBOUNDED if is_feasible(optimiser) else cp.INFEASIBLE
+            if is_limit or not restarts:
+                raise
+            if not is_feasible(optimiser):
+                return cp.INFEASIBLE
+            restarts -= 1
+        else:
+            return cp.OPTIMAL
 
 
 def is_outside_the_polytopes(optimiser: Optimiser) -> bool:
@@ -22,7 +56,8 @@ def is_outside_the_polytopes(optimiser: Optimiser) -> bool:
     x, energies = optimiser.form.x, [t for t in optimiser.terms if isinstance(t, EnergyTerm)]
     known = [row for term in energies for row in _polytope(term, x[term.columns])]
     marginals = np.concatenate([np.zeros(0, int), *(term.columns for term in energies)])
-    return is_infeasible(optimiser.form.over(x)[1] + known, x, marginals, optimiser.settings)
+    cones = [block.constraint for block in optimiser.form.blocks(x, optimiser.form.b)]
+    return is_infeasible(cones + known, x, marginals, optimiser.settings)
 
 
 def is_feasible(optimiser: Optimiser) -> bool:
@@ -42,7 +77,7 @@ def is_feasible(optimiser: Optimiser) -> bool:
     relaxed = [e._replace(t=value) for value, e in zip(values, epigraphs, strict=True)]
     search = Optimiser(problem, relaxed, replace(optimiser.settings, verbose=False, max_iters=None))
     with suppress(ConvergenceError):
-        follow(search.verdicts(), search.settings, [], _PATIENCE)
+        follow(search.verdicts(), search.settings, [])
     if search.best and search.best.objective <= search.settings.tol:
         for term, found in zip(optimiser.terms, search.terms, strict=True):
             term.move_to(found.tangent)
