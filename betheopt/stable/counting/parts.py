@@ -1,69 +1,20 @@
-"""The independent parts of a presolved model, and what a method of counting one must answer."""
+"""The independent parts of a presolved model."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
 
 from betheopt.foundations.arrays import Floats, Ints, offsets
-from betheopt.foundations.residues import conversion_seconds, primes, recombined
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.reduction import Reduction
 
-MEMORY = 4e9  # bytes, for any one method
 _SMALL_STATES = 300  # A part with no more joint states on one side needs no search for a method.
-_BUNDLE_EDGES = 2000
-
-Advance = Callable[[float], Any]
-
-
-class PricedCount(NamedTuple):
-    """An exact count that has been priced but not run."""
-
-    seconds: float
-    run: Callable[[Advance], int | Fraction]
-
-    @classmethod
-    def of_residues(
-        cls,
-        residue: Callable[[int, Advance], Any],
-        count: int,
-        seconds: float,
-        scale: Fraction,
-        *given: Ints,
-    ) -> "PricedCount":
-        """`scale` times the number with these residues, each of which takes `seconds` to find."""
-
-        def run(advance: Advance) -> Fraction:
-            moduli = primes(count)
-            return scale * recombined([residue(prime, advance) for prime in moduli], moduli)
-
-        return cls(count * seconds + sum(conversion_seconds(own, count) for own in given), run)
-
-
-UNAFFORDABLE = PricedCount(math.inf, lambda advance: 0)
-
-
-class Method(ABC):
-    """One way to sum over a part. Costs are nominal seconds, which `advance` reports as spent."""
-
-    name: str
-    seconds: float
-
-    @abstractmethod
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
-        """log Z, and the marginals of the part's edges if the method was priced for them."""
-
-    @abstractmethod
-    def count(self, log_z: float, limit: float) -> PricedCount:
-        """Z in exact arithmetic, after `evaluate`. Pricing it costs less than `limit`."""
+_BUNDLE_EDGES = 2000  # enough to outweigh Python's cost for a bundle
 
 
 class PartNodes:

@@ -1,6 +1,7 @@
 """The true partition function of a real-stable model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -14,19 +15,34 @@ from betheopt.foundations.progress import progress
 from betheopt.foundations.residues import logarithm, product
 from betheopt.foundations.result import Exact, MaybeNone
 from betheopt.foundations.settings import EXACT_SECONDS
-from betheopt.stable.counting.choice import cheapest
-from betheopt.stable.counting.frontier.recursion import Frontier
+from betheopt.stable.counting.determinants.arborescences import Arborescences
+from betheopt.stable.counting.determinants.discriminant import Discriminant
+from betheopt.stable.counting.frontier.ordering import best_schedule, small_schedule
+from betheopt.stable.counting.frontier.recursion import EDGE_SECONDS, Frontier
+from betheopt.stable.counting.frontier.schedule import NodeGraph
 from betheopt.stable.counting.frontier.small import small_sums
-from betheopt.stable.counting.parts import Method, Part, parts_of
+from betheopt.stable.counting.matrices.glynn import Glynn
+from betheopt.stable.counting.matrices.histogram import Histogram
+from betheopt.stable.counting.matrices.matchings import Matching
+from betheopt.stable.counting.matrices.rooks import Rooks
+from betheopt.stable.counting.matrices.subsets import Subsets
+from betheopt.stable.counting.method import (
+    Method,
+    Sum,
+    Task,
+)
+from betheopt.stable.counting.parts import Part, parts_of
 from betheopt.stable.counting.rationals import Rationals, number_type
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.reduction import Reduction
 
 _ACCIDENT_SECONDS = 0.05  # What an integer may cost when only huge floats make it one.
 _SMALL_SECONDS, _SMALL_CELLS = 0.02, 100_000  # the most that a small model costs, and holds
+_SEARCH_SHARE = 0.03  # of the budget, for the order of one part
+_SEARCH_SECONDS = 0.003  # the least that a search for an order costs
 _UNIT = "nominal seconds"
 
-_Sums = tuple[float, int | Fraction | None, Any, str]  # log Z, the count, marginals, the method
+_Answer = tuple[float, int | Fraction | None, Any, str]  # log Z, the count, marginals, the method
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -80,7 +96,7 @@ def exact(
     )
 
 
-def _small(model: StableModel, marginals: bool) -> _Sums | None:
+def _small(model: StableModel, marginals: bool) -> _Answer | None:
     """The sums in one compiled call, if the model is small and has no count."""
     left, right = model.left.flat, model.right.flat
     if not (left and right) or model.layout.size > _SMALL_CELLS or number_type(model):
@@ -91,7 +107,7 @@ def _small(model: StableModel, marginals: bool) -> _Sums | None:
     return None if math.isnan(log_z) else (log_z, None, chances, Frontier.name)
 
 
-def _by_parts(model: StableModel, marginals: bool, max_seconds: float) -> _Sums:
+def _by_parts(model: StableModel, marginals: bool, max_seconds: float) -> _Answer:
     if not isinstance(model.presolved, Reduction):
         return -math.inf, 0, None, "presolve"
     reduction, parts = parts_of(model.presolved)
@@ -100,17 +116,17 @@ def _by_parts(model: StableModel, marginals: bool, max_seconds: float) -> _Sums:
     seconds = sum(method.seconds for method in methods)
     names = ", ".join(dict.fromkeys(method.name for method in methods)) or "presolve"
 
-    logs, chances = [], np.empty(len(reduction.free))
     with progress("exact", _UNIT, seconds) as advance:
-        for part, method in zip(parts, methods, strict=True):
-            log_z, chances[part.edges] = method.evaluate(advance)
-            logs.append(log_z)
+        sums = [method.evaluate(advance) for method in methods]
+    logs, chances = [found.log_z for found in sums], np.empty(len(reduction.free))
+    for part, found in zip(parts, sums, strict=True):
+        chances[part.edges] = found.marginals
     if -math.inf in logs:  # Presolve cannot rule this out if some table is not a matroid.
         return -math.inf, 0, None, names
     log_z = math.fsum(
         [*logs, reduction.log_constant, model.all_log_weights[reduction.fixed_ones].sum()]
     )
-    count = _count(rationals, methods, logs, seconds, budget) if rationals.kind else None
+    count = _count(rationals, methods, sums, seconds, budget) if rationals.kind else None
     return log_z if count is None else logarithm(count), count, reduction.extend(chances), names
 
 
@@ -118,7 +134,7 @@ def _plan(parts: list[Part], rationals: Rationals, marginals: bool, budget: floa
     log_weights = rationals.reduction.restrict(rationals.model.all_log_weights)
     methods, seconds = [], 0.0
     for part in parts:
-        method = cheapest(part, log_weights[part.edges], rationals, marginals, budget)
+        method = cheapest(Task(part, log_weights[part.edges], rationals, marginals), budget)
         seconds += method.seconds if method else math.inf
         if method is None or seconds > budget:
             cost = (
@@ -134,16 +150,50 @@ def _plan(parts: list[Part], rationals: Rationals, marginals: bool, budget: floa
     return methods
 
 
+def cheapest(task: Task, budget: float) -> Method | None:
+    """The method of least predicted cost, if any applies. Its search is a share of `budget`."""
+    part = task.part
+    if part.small_side is not None:
+        if "small" not in part.plans:
+            part.plans["small"] = small_schedule(NodeGraph(part), part.small_side)
+        frontier = Frontier(task, part.plans["small"])
+        if frontier.seconds < _SEARCH_SECONDS or not part.connected:
+            return frontier
+    methods = [method for method in formulas(task, budget) if method.seconds < math.inf]
+    rival = min([budget, *(method.seconds for method in methods)])
+    if (rival > _SEARCH_SECONDS or not methods) and rival > EDGE_SECONDS * len(part.edges):
+        if (key := (rival, budget)) not in part.plans:
+            part.plans[key] = best_schedule(NodeGraph(part), rival, _SEARCH_SHARE * budget)
+        if part.plans[key]:
+            methods.append(Frontier(task, part.plans[key]))
+    return min(methods, key=lambda method: method.seconds, default=None)
+
+
+def formulas(task: Task, budget: float) -> Iterator[Method]:
+    """The methods that need a special structure."""
+    if Matching.applies(task.part):
+        for kind in (Rooks, Glynn, Subsets):
+            yield (method := kind(task))
+            budget = min(budget, method.seconds)
+    for side in (0, 1):
+        if arcs := Arborescences.arcs_of(task.part, side, task.rationals):
+            yield Arborescences(task, arcs)
+        elif Discriminant.applies(task.part, side):
+            yield Discriminant(task, side)
+        if Histogram.applies(task.part, task.log_weights):
+            yield Histogram(task, side, budget)
+
+
 def _count(
-    rationals: Rationals, methods: list[Method], logs: list[float], spent: float, budget: float
+    rationals: Rationals, methods: list[Method], sums: list[Sum], spent: float, budget: float
 ) -> int | Fraction | None:
     """Z in exact arithmetic, if that is affordable."""
     if rationals.whole_by_accident:
         budget = min(budget, _ACCIDENT_SECONDS + 5 * spent)
     jobs, seconds = [], rationals.seconds()
-    for method, log_z in zip(methods, logs, strict=True):
+    for method, found in zip(methods, sums, strict=True):
         if seconds <= budget:
-            jobs.append(method.count(log_z, budget - seconds))
+            jobs.append(method.count(found, budget - seconds))
             seconds += jobs[-1].seconds
     if seconds > budget:
         return None

@@ -17,7 +17,6 @@ from betheopt.foundations import residues
 from betheopt.foundations.arrays import Ints, Mask, offsets
 from betheopt.foundations.residues import exactly
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.presolve.reduction import Reduction
 
 _ALL_WHOLE = np.float64(2**53)  # A Python float would be cast to a narrower type to compare.
@@ -75,7 +74,7 @@ class Rationals:
         """The nominal cost of `values` on so many bases."""
         return self.originals[side].batch_of(self._origins[side][node])[0].exact_seconds(bases)
 
-    def origin(self, side: int, node: int, edges: Ints) -> tuple[Node, int, Ints, Mask]:
+    def origin(self, side: int, node: int, edges: Ints) -> tuple[Any, int, Ints, Mask]:
         """The batch and number of a minor's node, where P lies among its edges, and B - P."""
         batch, number = self.originals[side].batch_of(self._origins[side][node])
         own = batch.edges[slice(*batch.starts[number : number + 2])]

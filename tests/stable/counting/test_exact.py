@@ -12,9 +12,10 @@ from random_models import FAMILIES, random_model, random_node
 from scipy.special import logsumexp
 
 import betheopt as bo
-from betheopt.stable.counting import choice, parts, rationals
+from betheopt.stable.counting import parts, plan, rationals
 from betheopt.stable.counting.frontier import ordering, schedule
 from betheopt.stable.counting.frontier.recursion import Frontier
+from betheopt.stable.counting.method import Task
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -80,14 +81,14 @@ def assert_every_method_agrees(model, total, marginals):
     values, names = rationals.Rationals(model, reduction), set()
     for part in (part for part in pieces if part.connected):
         edges, found = reduction.free[part.edges], []
-        given = model.log_weights[edges], values, True
-        frontier = Frontier(ordering.OrderSearch(schedule.NodeGraph(part)).best, *given)
-        for method in [frontier, *choice.formulas(part, *given, 60)]:
+        task = Task(part, model.log_weights[edges], values, True)
+        frontier = Frontier(task, ordering.best_schedule(schedule.NodeGraph(part), 60, 0))
+        for method in [frontier, *plan.formulas(task, 60)]:
             if method.seconds == math.inf:
                 continue
-            log_z, chances = method.evaluate(id)
+            log_z, chances, _ = sums = method.evaluate(id)
             np.testing.assert_allclose(chances, marginals[edges], atol=1e-10)
-            found.append((log_z, method.count(log_z, 60).run(id)))
+            found.append((log_z, method.count(sums, 60).run(id)))
             assert log_z == pytest.approx(found[0][0], rel=1e-11, abs=1e-10)
             assert found[-1][1] == found[0][1]
             names.add(method.name)

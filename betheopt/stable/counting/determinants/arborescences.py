@@ -13,13 +13,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from flint import fmpz_mat
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from betheopt.foundations import residues
 from betheopt.foundations.arrays import Floats, Ints, offsets
 from betheopt.foundations.sparse import components
 from betheopt.stable.counting.determinants.discriminant import lone_node
-from betheopt.stable.counting.parts import Advance, Method, Part, PricedCount
+from betheopt.stable.counting.method import (
+    Advance,
+    Method,
+    PricedCount,
+    Sum,
+    Task,
+)
+from betheopt.stable.counting.parts import Part
 from betheopt.stable.counting.rationals import Rationals
 from betheopt.stable.nodes.spanning_tree import SpanningTree
 
@@ -36,16 +44,9 @@ class Arborescences(Method):
 
     name = "directed matrix-tree theorem"
 
-    def __init__(
-        self,
-        part: Part,
-        arcs: Directions,
-        log_weights: Floats,
-        rationals: Rationals,
-        marginals: bool,
-    ) -> None:
-        self.part, self.arcs, self.log_weights = part, arcs, log_weights
-        self.rationals, self.marginals = rationals, marginals
+    def __init__(self, task: Task, arcs: Directions) -> None:
+        self.part, self.log_weights, self.rationals, self.marginals = task
+        part, log_weights, self.arcs = task.part, task.log_weights, arcs
         self.size = int(arcs.children.max()) + 1
         self.side = int(lone_node(part, 0) is not None)  # of the vertices' nodes
         self.groups, self.log_epsilon = part.nodes[self.side], 0.0
@@ -60,8 +61,8 @@ class Arborescences(Method):
             self.arcs = Directions(np.append(arcs.children, self.roots), parents)
         # Fill stays inside the band, and the root's column.
         band = np.abs(arcs.children - arcs.parents)[arcs.parents < self.size].max(initial=0) + 1
-        self.updates = self.size * min(float(band) ** 2, self.size**2 / 3)
-        self.seconds = (5e-5 * self.size + 2e-8 * self.updates) * (2 if marginals else 1)
+        updates = self.size * min(float(band) ** 2, self.size**2 / 3)
+        self.seconds = (5e-5 * self.size + 2e-8 * updates) * (2 if task.marginals else 1)
 
     @staticmethod
     def arcs_of(part: Part, side: int, rationals: Rationals) -> Directions | None:
@@ -85,7 +86,7 @@ class Arborescences(Method):
         numbers[vertices] = np.arange(len(groups))
         return Directions(groups.owner, numbers[ends.sum(axis=1) - vertices[groups.owner]])
 
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+    def evaluate(self, advance: Advance) -> Sum:
         logs, pivots = np.full((self.size, self.size + 1), -np.inf), np.empty(self.size)
         np.logaddexp.at(logs, self.arcs, self.log_weights)
         for vertex in range(self.size):
@@ -95,15 +96,11 @@ class Arborescences(Method):
             detours = logs[children, vertex, None] + (logs[vertex, parents] - pivots[vertex])
             logs[block] = np.logaddexp(logs[block], detours)
             advance(self.seconds / self.size)
-        log_z = math.fsum([*pivots, -self.log_epsilon, self._log_tree_value()])
-        if not self.marginals:
-            return log_z, None
-        return log_z, self._marginals(logs, pivots)[: len(self.part.edges)]
-
-    def _log_tree_value(self) -> float:
-        """Presolve's minor gives all its trees one value, which need not be 1."""
+        # Presolve's minor gives all its trees one value, which need not be 1.
         node: Any = lone_node(self.part, 1 - self.side)
-        return node.log_values(node.greedy(np.zeros(len(node.edges))))[0]
+        log_tree = node.log_values(node.greedy(np.zeros(len(node.edges))))[0]
+        chances = self._marginals(logs, pivots)[: len(self.part.edges)] if self.marginals else None
+        return Sum(math.fsum([*pivots, -self.log_epsilon, log_tree]), chances)
 
     def _marginals(self, logs: Floats, pivots: Floats) -> Floats:
         """The derivatives of log Z by the logarithms of the arcs, last vertex first."""
@@ -116,7 +113,7 @@ class Arborescences(Method):
             uses[vertex, parents] = detours.sum(axis=0) + (1 - detours.sum()) * np.exp(steps)
         return np.clip(uses[self.arcs] * _share(self.log_weights, logs[self.arcs]), 0, 1)
 
-    def count(self, log_z: float, limit: float) -> PricedCount:
+    def count(self, found: Sum, limit: float) -> PricedCount:
         order = np.argsort(self.arcs.children)
         children, parents = self.arcs.children[order], self.arcs.parents[order]
         empties = self.rationals.empties(self.side, self.groups.numbers[self.roots])
@@ -128,18 +125,10 @@ class Arborescences(Method):
         if len(self.roots):  # The term in ε: a row's cofactors are all equal when ε = 0.
             laplacian[np.diag_indices(self.size)] += laplacian[:, -1]
             laplacian[:, -2] = -laplacian[:, -1]
-        cells = np.nonzero(laplacian[:, :-1])
-        count = residues.primes_needed(log_z - self._log_tree_value() + math.log(scale))
-        seconds = 2e-10 * math.sqrt(self.updates * self.size**3 / 3) + 1e-8 * self.size**2
-
-        def residue(prime: int, advance: Advance) -> float:
-            matrix = np.zeros((1, self.size, self.size))
-            matrix[0][cells] = residues.reduced(laplacian[cells], prime)
-            advance(seconds)
-            return residues.determinants(matrix, float(prime))[0]
-
-        return PricedCount.of_residues(
-            residue, count, seconds, Fraction(1, scale), laplacian[cells]
+        bits = math.log2(np.abs(laplacian.diagonal()).max() + 1)
+        seconds = residues.determinant_seconds(self.size, bits)
+        return PricedCount(
+            seconds, lambda _: Fraction(int(fmpz_mat(laplacian[:, :-1].tolist()).det()), scale)
         )
 
 

@@ -59,20 +59,20 @@ def trace_onto(
     moves = np.empty((4, arcs.shape[1] // 2 + 2), np.int64)
     first = count = 0
     while step < len(steps) and count + 2 * (last - first) < arcs.shape[1]:
-        label, dropped = steps[step].label, steps[step].dropped
+        label, dropped = steps[step]["label"], steps[step]["dropped"]
         low, high = slots[step, 0], slots[step, 1]
         leaving = taking = 0
         for state in range(first, last):
-            key = _widened(_widened(keys[state], low.shift, low.opened), high.shift, high.opened)
+            key = _widened(_widened(keys[state], low), high)
             low_leaves, low_gain = _options(key, low, jumps)
             high_leaves, high_gain = _options(key, high, jumps)
             moves[0, leaving], moves[1, leaving] = key >> dropped, state
             leaving += low_leaves & high_leaves
-            key += (low_gain << low.shift) + (high_gain << high.shift)
+            key += (low_gain << low["shift"]) + (high_gain << high["shift"])
             moves[2, taking], moves[3, taking] = key >> dropped, state
             taking += (low_gain >= 0) & (high_gain >= 0)
         moves[0, leaving] = moves[2, taking] = 1 << KEY_BITS
-        final_digit = (1 << dropped) - 1 if steps[step].closes else 0
+        final_digit = (1 << dropped) - 1 if steps[step]["closes"] else 0
         first, previous, left, taken = last, -1, 0, 0
         for arc in range(count, count + leaving + taking):
             takes = moves[2, taken] < moves[0, left]
@@ -89,18 +89,19 @@ def trace_onto(
 
 
 @inline_kernel
-def _widened(key: int, shift: int, width: int) -> int:
-    """The key with a new digit of 0 at `shift`."""
-    return (key >> shift << (shift + width)) | (key & ((1 << shift) - 1))
+def _widened(key: int, slot: np.void) -> int:
+    """The key with a new digit of 0, if the slot's node has just opened."""
+    shift = slot["shift"]
+    return (key >> shift << (shift + slot["opened"])) | (key & ((1 << shift) - 1))
 
 
 @inline_kernel
-def _options(key: int, slot: np.record, jumps: Ints) -> tuple[bool, int]:
+def _options(key: int, slot: np.void, jumps: Ints) -> tuple[bool, int]:
     """Whether a node can leave the edge, and its digit's gain on taking it: negative if barred."""
-    digit = (key >> slot.shift) & ((1 << slot.width) - 1)
-    if slot.jumps < 0:
-        return digit >= slot.least, 1 if digit < slot.most else -1
-    gain = jumps[slot.jumps + digit] - digit
+    digit = (key >> slot["shift"]) & ((1 << slot["width"]) - 1)
+    if slot["jumps"] < 0:
+        return digit >= slot["least"], 1 if digit < slot["most"] else -1
+    gain = jumps[slot["jumps"] + digit] - digit
     return gain != 0, gain
 
 

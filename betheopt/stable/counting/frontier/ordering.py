@@ -44,7 +44,7 @@ class RowOrders:
     """A graph seen from the side whose nodes are decided whole."""
 
     def __init__(self, graph: NodeGraph, side: int) -> None:
-        self.graph, self.own = graph, graph.part.nodes[side]
+        self.graph, self.side, self.own = graph, side, graph.part.nodes[side]
         self.sweep_seconds = len(self.own) * (3e-8 * len(self.own) + 5e-9 * len(graph.ends))
         firsts = offsets(graph.degrees + 1)
         nodes = owners(firsts)
@@ -61,6 +61,11 @@ class RowOrders:
             np.column_stack([graph.log_states(nodes, seen), spread, -least, most - least - spread]),
             gammaln(np.arange(1, len(graph.ends) + 2)),
         )
+
+    def among(self, nodes: Ints) -> Ints:
+        """The rows, in the order in which they come among all the nodes."""
+        is_row = self.graph.sides == self.side
+        return nodes[is_row[nodes]] - np.argmax(is_row)
 
     def schedule(self, order: Ints) -> Schedule:
         places = np.argsort(order)
@@ -85,44 +90,31 @@ def small_schedule(graph: NodeGraph, column_side: int) -> Schedule:
     return Schedule(graph, np.lexsort((rows, part.reduction.parts[part.edges])))
 
 
-class OrderSearch:
-    """The best schedule so far, or None. It starts from the given order and two traversals."""
+def best_schedule(graph: NodeGraph, rival: float, limit: float) -> Schedule | None:
+    """The best of the given order and two traversals, annealed in ever longer rounds.
 
-    def __init__(self, graph: NodeGraph) -> None:
-        self.best: Schedule | None = None
-        self.states = math.inf
-        self._starts: list[tuple[RowOrders, Ints]] = []
-        sides = [side for side in (0, 1) if not _opens_too_many(graph, side)]
-        traversals = _traversals(graph) if sides else []
-        for side in sides:
-            rows, first = RowOrders(graph, side), np.argmax(graph.sides == side)
-            orders = (nodes[graph.sides[nodes] == side] - first for nodes in traversals)
-            order = min(orders, key=rows.score)
-            if rows.score(order) < _WIDEST_CUT:
-                self._starts.append((rows, order))
-                self._offer(rows.schedule(order))
-
-    def improve(self, rival: float, limit: float) -> None:
-        """Anneal in ever longer rounds, while that may pay and has cost less than `limit`.
-
-        An order is of use only if its recursion takes less than `rival` seconds.
-        """
-        sweeps, spent, starts = _FIRST_SWEEPS, 0.0, self._starts
-        for gain in chain(_GAINS, repeat(_GAINS[-1])):
-            goal = math.log(rival / STATE_SECONDS)
-            starts = [(rows, order) for rows, order in starts if rows.score(order) < gain * goal]
-            spent += 0.005 + sweeps * sum(rows.sweep_seconds for rows, _ in starts)
-            worth = _SEARCH_SHARE * min(STATE_SECONDS * self.states, rival)
-            if not starts or spent > min(worth, limit):
-                return
-            starts = [(rows, rows.annealed(order, sweeps)) for rows, order in starts]
-            for rows, order in starts:
-                self._offer(rows.schedule(order))
-            sweeps *= 2
-
-    def _offer(self, schedule: Schedule) -> None:
-        if (states := schedule.states.sum()) < self.states:
-            self.best, self.states = schedule, states
+    An order is of use only if its recursion takes less than `rival` seconds. Annealing goes on
+    while it may bring that about, and has cost less than `limit`.
+    """
+    sides = [RowOrders(graph, side) for side in (0, 1) if not _opens_too_many(graph, side)]
+    traversals = _traversals(graph) if sides else []
+    starts = [(rows, min(map(rows.among, traversals), key=rows.score)) for rows in sides]
+    starts = [(rows, order) for rows, order in starts if rows.score(order) < _WIDEST_CUT]
+    complete = len(graph.ends) == math.prod(map(len, graph.part.nodes))
+    best, states, sweeps, spent = None, math.inf, _FIRST_SWEEPS, 0.0
+    for gain in chain(_GAINS, repeat(_GAINS[-1])):
+        for schedule in (rows.schedule(order) for rows, order in starts):
+            if schedule.states.sum() < states:
+                best, states = schedule, schedule.states.sum()
+        reach = gain * math.log(rival / STATE_SECONDS)
+        starts = [(rows, order) for rows, order in starts if rows.score(order) < reach]
+        spent += 0.005 + sweeps * sum(rows.sweep_seconds for rows, _ in starts)
+        worth = min(_SEARCH_SHARE * STATE_SECONDS * states, _SEARCH_SHARE * rival, limit)
+        if not starts or complete or graph.listing_seconds > rival or spent > worth:
+            break
+        starts = [(rows, rows.annealed(order, sweeps)) for rows, order in starts]
+        sweeps *= 2
+    return best
 
 
 def _opens_too_many(graph: NodeGraph, side: int) -> bool:
@@ -157,7 +149,7 @@ def _cuts(order: Ints, tallies: Tallies, first: int) -> Floats:
     starts, columns, firsts, of_rows, of_columns, log_factorials = tallies
     cuts, entries = np.zeros(len(order) + 1), firsts.copy()
     log_states = spread = excess = slack = 0.0
-    for place in range(first < 0, len(cuts)):
+    for place in range(int(first < 0), len(cuts)):
         row = order[place - 1] if place else first
         excess, slack = excess + of_rows[row, 2], slack + of_rows[row, 3]
         for edge in range(starts[row], starts[row + 1]):

@@ -6,7 +6,6 @@ Every term is positive, so nothing cancels. The same recursion runs on floats an
 import math
 from collections import deque
 from collections.abc import Iterator
-from fractions import Fraction
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -25,15 +24,23 @@ from betheopt.stable.counting.frontier.layers import (
     wide,
 )
 from betheopt.stable.counting.frontier.schedule import Schedule
-from betheopt.stable.counting.parts import MEMORY, UNAFFORDABLE, Advance, Method, PricedCount
-from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.method import (
+    MEMORY,
+    UNAFFORDABLE,
+    Advance,
+    Method,
+    PricedCount,
+    Sum,
+    Task,
+    modular_count,
+)
 
 STATE_SECONDS = 1.5e-8
 EDGE_SECONDS = 1e-6
 _LANE_SECONDS = 1.5e-9
 _MARGINALS_COST = 4
 _STATE_BYTES = 150
-_MOST_LANES = 64
+_MOST_LANES = 64  # primes in one pass
 
 
 class _Layer(NamedTuple):
@@ -49,21 +56,19 @@ class Frontier(Method):
 
     name = "frontier recursion"
 
-    def __init__(
-        self, schedule: Schedule, log_weights: Floats, rationals: Rationals, marginals: bool
-    ) -> None:
-        self.schedule, self.rationals, self.marginals = schedule, rationals, marginals
-        self.log_weights, states = log_weights, schedule.states
+    def __init__(self, task: Task, schedule: Schedule) -> None:
+        _, self.log_weights, self.rationals, self.marginals = task
+        self.schedule, states = schedule, schedule.states
         self.states, self.widest = states.sum(), states.max()
         self.pass_seconds = STATE_SECONDS * self.states + EDGE_SECONDS * len(states)
-        self.seconds = self.pass_seconds * (_MARGINALS_COST if marginals else 1)
+        self.seconds = self.pass_seconds * (_MARGINALS_COST if task.marginals else 1)
         self.seconds += schedule.graph.listing_seconds
         # Marginals keep about the geometric mean of one layer and all of them.
-        kept = math.sqrt(self.states * self.widest) / 2 if marginals else 0
+        kept = math.sqrt(self.states * self.widest) / 2 if task.marginals else 0
         if (self.widest + kept) * _STATE_BYTES > MEMORY:
             self.seconds = math.inf
 
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+    def evaluate(self, advance: Advance) -> Sum:
         graph, listings = self.schedule.graph, self.schedule.listings
         log_f = {node: own.log_f for node, own in listings.items()}
         factors = wide(self._factors(0.0, self.log_weights, graph.log_empty[graph.optional], log_f))
@@ -76,10 +81,10 @@ class Frontier(Method):
                 if len(checkpoints) > 4 * spacing:
                     checkpoints, spacing = checkpoints[::2], 2 * spacing
         if not len(layer.keys):
-            return -math.inf, None
+            return Sum(-math.inf)
         log_z = float(logs_of(layer.sums)[0])
         if not self.marginals:
-            return log_z, None
+            return Sum(log_z)
         flows, onward = np.zeros_like(factors), one
         for checkpoint in reversed(checkpoints):
             tapes = list(islice(self._onward(checkpoint, factors, advance), spacing))
@@ -88,9 +93,9 @@ class Frontier(Method):
                 onward[len(sums) - len(last) :] = last
                 add_flows(flows, tape.tails, tape.heads, tape.labels, sums, onward, factors)
         left, taken = logs_of(flows[: 2 * len(self.log_weights)]).reshape(-1, 2).T
-        return log_z, expit(taken - left)[np.argsort(self.schedule.order)]
+        return Sum(log_z, expit(taken - left)[np.argsort(self.schedule.order)])
 
-    def count(self, log_z: float, limit: float) -> PricedCount:
+    def count(self, found: Sum, limit: float) -> PricedCount:
         schedule, graph, rationals = self.schedule, self.schedule.graph, self.rationals
         listing_seconds = sum(
             rationals.values_seconds(graph.sides[node], graph.numbers[node], len(own.bases))
@@ -113,23 +118,23 @@ class Frontier(Method):
         starts = np.append(np.sort(schedule.program[0]["label"]), len(factors))
         integers, scale = residues.cleared(factors, starts)
         # Presolve's minors differ from their exact values by a factor each.
-        for node, own in schedule.listings.items():
-            log_z += residues.logarithm(values[node][0]) - own.log_f[0]
-        count = residues.primes_needed(log_z + math.log(scale))
+        log_z = found.log_z + sum(
+            residues.logarithm(values[node][0]) - own.log_f[0]
+            for node, own in schedule.listings.items()
+        )
         room = MEMORY / 4 / (24 * self.widest + 8 * len(integers))
-        passes = math.ceil(count / np.clip(int(room), 1, _MOST_LANES))
+        width = max(min(int(room), _MOST_LANES), 1)
 
-        def run(advance: Advance) -> Fraction:
-            moduli, found = residues.primes(count), []
-            for lanes in np.array_split(moduli, passes):
+        def remainders(primes: list[int], advance: Advance) -> Iterator[float]:
+            for lanes in np.array_split(primes, math.ceil(len(primes) / width)):
                 layer = _Layer(0, np.zeros(1, np.int64), np.ones((1, len(lanes))))
                 reduced = residues.reduced(integers, lanes.tolist())
                 tapes = self._onward(layer, reduced, advance, lanes.astype(float))
-                found += deque(tapes, maxlen=1).pop()[2].sums[0].tolist()
-            return Fraction(residues.recombined(found, moduli), scale)
+                yield from deque(tapes, maxlen=1).pop()[2].sums[0]
 
-        seconds = listing_seconds + passes * self.pass_seconds + count * self.states * _LANE_SECONDS
-        return PricedCount(seconds + residues.conversion_seconds(integers, count), run)
+        per_prime = self.pass_seconds / width + self.states * _LANE_SECONDS
+        seconds, run = modular_count(remainders, per_prime, log_z, integers, scale)
+        return PricedCount(seconds + listing_seconds + self.pass_seconds, run)
 
     def _factors(self, one: Any, weights: Any, empties: Any, values: dict[int, Any]) -> Any:
         """The factor of each label, as logarithms or as exact numbers."""

@@ -1,10 +1,11 @@
-"""From an order of the edges to the steps of the frontier recursion, and a bound on its states."""
+"""From an order of the edges to the steps of the frontier recursion, and how many states it has."""
 
 import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.foundations.kernels import kernel
@@ -12,9 +13,6 @@ from betheopt.stable.counting.frontier.layers import KEY_BITS, SLOT, STEP
 from betheopt.stable.counting.parts import Part, log_binomial
 from betheopt.stable.nodes.diagram import trie
 from betheopt.stable.nodes.side import Side
-
-_FEW_STATES = 300  # A bound this small is not worth sharpening.
-_LONGEST_SUM = 500  # of the counts whose distribution is worth finding
 
 
 class Bases(NamedTuple):
@@ -102,7 +100,7 @@ class Schedule:
     2t + 1, for leaving and taking it. Each `weighed` node then has one for each final digit.
 
     Attributes:
-        states: A bound on the number of states after each edge; infinite if keys would overflow.
+        states: The predicted number of states after each edge; infinite if keys would overflow.
     """
 
     def __init__(self, graph: NodeGraph, order: Ints) -> None:
@@ -112,27 +110,36 @@ class Schedule:
         seen[by_node] = np.arange(1, len(seen) + 1) - np.repeat(starts[:-1], graph.degrees)
         self.seen = seen.reshape(-1, 2)
         self.weighed = graph.listed | graph.optional
-        self.least, self.most = graph.window(self.ends, self.seen)
-        self.states = self._bound_states()
+        self.states = self._predicted_states()
 
-    def _bound_states(self) -> Floats:
+    def _predicted_states(self) -> Floats:
         graph, ends = self.graph, self.ends
         opens, closes = self.seen == 1, self.seen == graph.degrees[ends]
         widths = np.ceil(np.log2(graph.digits))[ends]
         freed = (widths * closes).sum(axis=1)
         if (np.cumsum((widths * opens).sum(axis=1) - freed) + freed).max() > KEY_BITS:
             return np.full(len(ends), np.inf)
-        logs = graph.log_states(ends, self.seen)
-        log_product = np.cumsum((logs - graph.log_states(ends, self.seen - 1)).sum(axis=1))
-        states = np.exp(log_product)
-        if states.max() > _FEW_STATES:
-            counted = ~graph.listed[ends] & ~closes
-            states *= _balanced_share(ends, self.least, self.most, counted)
+        changes = self._tallies(self.seen) - self._tallies(self.seen - 1)
+        log_product, excess, spans, counted, variance = changes.sum(axis=2).cumsum(axis=1)
+        # Both sides have taken as many edges. So the open counts, measured from the bottom of their
+        # windows on the left and from the top on the right, add up to `excess`, less at most the
+        # other nodes' slack. A sum of uniform counts is nearly normal.
+        top, deviation = excess - counted / 2, np.sqrt(np.maximum(variance, 0) + 1e-9)
+        share = ndtr((top + 0.5) / deviation) - ndtr((top - spans + counted - 0.5) / deviation)
+        states = np.exp(log_product) * share
         # States are also no more numerous than the choices of either side alone.
         log_bases = log_binomial(graph.degrees + graph.optional, graph.ranks)
         log_bases = np.where(graph.listed, np.log(graph.digits), log_bases)
         log_choices = np.cumsum(log_bases[ends] * opens, axis=0).min(axis=1)
         return np.clip(states, 1, np.exp(np.minimum(log_choices, KEY_BITS)))
+
+    def _tallies(self, seen: Ints) -> Floats:
+        """What each edge's two nodes add to the sums above, after `seen` of their own edges."""
+        graph, ends = self.graph, self.ends
+        least, most = graph.window(ends, seen)
+        counted = (most - least) * (~graph.listed[ends] & (seen < graph.degrees[ends]))
+        excess, variance = np.where([False, True], most, -least), counted * (counted + 2) / 12
+        return np.array([graph.log_states(ends, seen), excess, most - least, counted, variance])
 
     @cached_property
     def listings(self) -> dict[int, Bases]:
@@ -186,74 +193,32 @@ def lay_out(
         for side in range(2):
             node = ends[time, side]
             closing[node] = 4 * time + 2 * (listed[node] or optional[node]) + side
-    steps, slots = (
-        np.zeros(len(ends) + len(ranks), STEP),
-        np.zeros((len(ends) + len(ranks), 2), SLOT),
-    )
+    steps = np.zeros(len(ends) + len(ranks), STEP)
+    slots = np.zeros((len(steps), 2), SLOT)
     step = size = 0
     for time in range(len(ends)):
         for node in ends[time]:
             if not seen[node] and widths[node]:
                 frontier[size], size = node, size + 1
-        steps[step].label = 2 * time
+        steps[step]["label"] = 2 * time
         for side, node in enumerate(ends[time]):
             slot = slots[step, int(closing[node] > closing[ends[time, 1 - side]])]
             for other in frontier[:size]:
-                slot.shift += widths[other] * (closing[other] < closing[node])
-            slot.width, slot.opened = widths[node], 0 if seen[node] else widths[node]
-            slot.jumps = first_jumps[node] + seen[node] * digits[node] if listed[node] else -1
+                slot["shift"] += widths[other] * (closing[other] < closing[node])
+            slot["width"], slot["opened"] = widths[node], 0 if seen[node] else widths[node]
+            slot["jumps"] = first_jumps[node] + seen[node] * digits[node] if listed[node] else -1
             seen[node] += 1
-            slot.least = 0 if optional[node] else max(ranks[node] - degrees[node] + seen[node], 0)
-            slot.most = min(seen[node], ranks[node])
-            steps[step].dropped += widths[node] * (closing[node] == 4 * time + side)
+            slot["least"] = max(ranks[node] - degrees[node] + seen[node], 0) * (not optional[node])
+            slot["most"] = min(seen[node], ranks[node])
+            steps[step]["dropped"] += widths[node] * (closing[node] == 4 * time + side)
         step += 1
         for side, node in enumerate(ends[time]):
             if closing[node] == 4 * time + 2 + side:
-                steps[step].label, steps[step].dropped = labels[node], widths[node]
-                steps[step].closes = 1
-                slots[step, 0].jumps = slots[step, 1].jumps = -1
+                steps[step]["label"], steps[step]["dropped"] = labels[node], widths[node]
+                steps[step]["closes"] = 1
+                slots[step, 0]["jumps"] = slots[step, 1]["jumps"] = -1
                 step += 1
         before, size = size, 0
         for node in frontier[:before]:
             frontier[size], size = node, size + (closing[node] // 4 > time)
     return steps[:step], slots[:step]
-
-
-@kernel
-def _balanced_share(ends: Ints, least: Ints, most: Ints, counted: Mask) -> Floats:
-    """After each edge, the share of the open counts at which both sides can have taken as many.
-
-    Each count lies in a window. Measured from its bottom on the left and from its top on the
-    right, the `counted` ones and the slack of the other nodes must add up to `excess`.
-    """
-    lows, spans = np.zeros(ends.size, np.int64), np.zeros(ends.size, np.int64)
-    frontier, shares = np.zeros(KEY_BITS + 2, np.int64), np.zeros(len(ends))
-    size = excess = all_spans = 0
-    for time in range(len(ends)):
-        before, size = size, 0
-        for place in range(before):
-            frontier[size] = node = frontier[place]
-            size += node != ends[time, 0] and node != ends[time, 1]
-        for side in range(2):
-            node, span = ends[time, side], most[time, side] - least[time, side]
-            low = -most[time, side] if side else least[time, side]
-            excess, all_spans = excess - low + lows[node], all_spans + span - spans[node]
-            lows[node], spans[node], frontier[size] = low, span, node
-            size += counted[time, side] and span > 0
-        total = widest = 0
-        for place in range(size):
-            total, widest = total + spans[frontier[place]], max(widest, spans[frontier[place]])
-        if total > _LONGEST_SUM:  # The other counts and the slack settle the widest one.
-            shares[time] = min((all_spans - total + 1) / (widest + 1), 1.0)
-            continue
-        at_most = np.zeros(max(min(total, excess), 0) + 1)  # the distribution function of their sum
-        at_most[:] = 1.0
-        for place in range(size):
-            values = spans[frontier[place]] + 1
-            for k in range(1, len(at_most)):
-                at_most[k] += at_most[k - 1]
-            for k in range(len(at_most) - 1, -1, -1):
-                at_most[k] = (at_most[k] - (at_most[k - values] if k >= values else 0.0)) / values
-        too_few = min(excess - (all_spans - total), total) - 1
-        shares[time] = at_most[-1] - (at_most[too_few] if too_few >= 0 else 0.0)
-    return shares

@@ -42,14 +42,15 @@ def small_sums(
     ends, starts = np.empty((size, 2), np.int64), np.zeros(nodes + 1, np.int64)
     incident, degrees, log_z = np.empty(2 * size, np.int64), np.zeros(nodes, np.int64), 0.0
     for node in range(nodes):
-        side, own = (left, node) if node < lefts else (right, node - lefts)
-        for edge in side[0][side[1][own] : side[1][own + 1]]:
+        members, firsts, side_ranks, side_empty = left if node < lefts else right
+        own = node if node < lefts else node - lefts
+        for edge in members[firsts[own] : firsts[own + 1]]:
             if numbers[edge] >= 0:
                 ends[numbers[edge], int(node >= lefts)] = node
                 incident[starts[node] + degrees[node]] = numbers[edge]
                 degrees[node] += 1
         starts[node + 1] = starts[node] + degrees[node]
-        ranks[node], log_empty[node] = side[2][own], side[3][own]
+        ranks[node], log_empty[node] = side_ranks[own], side_empty[own]
         if ranks[node] > degrees[node]:
             log_z += log_empty[node]
     order, states = _greedy_order(ends, starts, incident, ranks)
@@ -129,10 +130,8 @@ def _greedy_order(ends: Ints, starts: Ints, incident: Ints, ranks: Ints) -> tupl
                     for node in (pick, other):
                         if remaining[node] == starts[node + 1] - starts[node]:
                             frontier[size], size = node, size + 1
-                            log_states, bits = (
-                                log_states + sizes[node],
-                                bits + math.ceil(sizes[node]),
-                            )
+                            log_states += sizes[node]
+                            bits += math.ceil(sizes[node])
                     states += 2.0**log_states if bits <= KEY_BITS else np.inf
                     before, size = size, 0
                     for node in frontier[:before]:
@@ -140,10 +139,8 @@ def _greedy_order(ends: Ints, starts: Ints, incident: Ints, ranks: Ints) -> tupl
                         frontier[size], size = node, size + (remaining[node] > 0)
                         if not remaining[node]:
                             closed[finished], finished = node, finished + 1
-                            log_states, bits = (
-                                log_states - sizes[node],
-                                bits - math.ceil(sizes[node]),
-                            )
+                            log_states -= sizes[node]
+                            bits -= math.ceil(sizes[node])
         if states < fewest:
             best, fewest = order, states
         if fewest < 20 * len(ends):

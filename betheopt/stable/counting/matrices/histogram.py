@@ -14,9 +14,23 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.foundations.residues import product_seconds
-from betheopt.stable.counting.matrices.partitions import predicted_seconds
-from betheopt.stable.counting.parts import UNAFFORDABLE, Advance, Method, Part, PricedCount
-from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.method import (
+    MEMORY,
+    UNAFFORDABLE,
+    Advance,
+    Method,
+    PricedCount,
+    Sum,
+    Task,
+)
+from betheopt.stable.counting.parts import Part
+
+_SAMPLED_ROWS = 8  # at which the cost is predicted
+_TABLE_LIMIT = 4_000_000  # the most entries that the prediction may itself fill
+_STEP_SECONDS = 1e-4
+_ARC_SECONDS, _DIGIT_SECONDS = 2.2e-7, 4e-9
+_ONE_SECONDS = 3e-10  # The integers grow with the number of ones in the table.
+_ARC_BYTES = 200
 
 _binomial = np.frompyfunc(math.comb, 2, 1)
 
@@ -39,26 +53,18 @@ class Histogram(Method):
 
     name = "histogram recursion"
 
-    def __init__(
-        self,
-        part: Part,
-        row_side: int,
-        log_weight: float,
-        rationals: Rationals,
-        marginals: bool,
-        limit: float,
-    ) -> None:
+    def __init__(self, task: Task, row_side: int, limit: float) -> None:
+        self.task, part = task, task.part
         assert part.cells is not None
-        self.part, self.log_weight, self.rationals = part, log_weight, rationals
-        self.cells, self.marginals = part.cells.T if row_side else part.cells, marginals
+        self.cells = part.cells.T if row_side else part.cells
         self.rows, self.columns = part.nodes[row_side].ranks, part.nodes[1 - row_side].ranks
         self.allowed = self.cells >= 0
         # Rows with forbidden cells go first, after which all the columns are alike.
         self.order = np.lexsort((-self.rows, self.allowed.all(axis=1)))
-        self.pass_seconds = self.seconds = predicted_seconds(
+        self.pass_seconds = self.seconds = _predicted_seconds(
             self.rows[self.order], self.columns, self.allowed[self.order], limit
         )
-        if marginals and self.seconds < limit:
+        if task.marginals and self.seconds < limit:
             self.row_kinds = _kinds(np.column_stack([self.rows, self.allowed]))
             self.seconds *= 2 * (self.row_kinds.max() + 1)
 
@@ -68,29 +74,29 @@ class Histogram(Method):
         exact = not any(nodes.optional.any() for nodes in part.nodes)
         return exact and log_weights.min() == log_weights.max() and part.cells is not None
 
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+    def evaluate(self, advance: Advance) -> Sum:
         marginals = None
-        if self.marginals:
-            marginals = np.empty(len(self.part.edges))
+        if self.task.marginals:
+            marginals = np.empty(len(self.task.log_weights))
             for kind in range(self.row_kinds.max() + 1):
                 rows = np.flatnonzero(self.row_kinds == kind)
-                self.tables, chances = self._first_row(rows[0], advance)
+                tables, chances = self._first_row(rows[0], advance)
                 allowed = self.allowed[rows[0]]
                 marginals[self.cells[rows][:, allowed]] = chances[allowed]
         else:
             counts = np.ones(1, dtype=object)
             for arcs in self._steps(self.order, advance):
                 counts = arcs.forward(counts)
-            self.tables = counts[0]
-        return math.log(self.tables) + self.rows.sum() * self.log_weight, marginals
+            tables = counts[0]
+        return Sum(math.log(tables) + self.rows.sum() * self.task.log_weights[0], marginals, tables)
 
-    def count(self, log_z: float, limit: float) -> PricedCount:
-        weights = set(self.rationals.weights(self.part.edges))
+    def count(self, found: Sum, limit: float) -> PricedCount:
+        weights = set(self.task.rationals.weights(self.task.part.edges))
         weight, ones = Fraction(weights.pop()), int(self.rows.sum())
         if weights:  # Huge integers can differ and still have one logarithm.
             return UNAFFORDABLE
         bits = ones * math.log2(weight.numerator * weight.denominator)
-        return PricedCount(product_seconds(bits), lambda advance: self.tables * weight**ones)
+        return PricedCount(product_seconds(bits), lambda _: found.configurations * weight**ones)
 
     def _first_row(self, row: int, advance: Advance) -> tuple[int, Floats]:
         """The number of tables and one row's marginals, by a pass that starts with that row."""
@@ -173,3 +179,65 @@ def _distinct(states: Ints) -> tuple[Ints, Ints, Ints]:
     order = np.argsort(keys, kind="stable")
     firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
     return states[order[firsts]], order, firsts
+
+
+def _predicted_seconds(rows: Ints, columns: Ints, allowed: Mask, limit: float) -> float:
+    """The nominal time of one pass over the rows in this order; infinite if far past `limit`."""
+    lopsided = columns.max() > 50 + 10 * len(columns)  # The transpose has far fewer bins.
+    if lopsided or len(rows) * _STEP_SECONDS > limit:
+        return math.inf
+    heights = np.cumsum(np.bincount(columns)[::-1])[::-1][1:]  # columns that need k or more
+    gaps = np.diff(np.unique(columns), prepend=0)
+    # A column stands alone from the first row until its last forbidden cell.
+    alone_until = np.where(allowed.all(axis=0), 0, len(rows) - np.argmin(allowed[::-1], axis=0))
+    doubling = 2 ** np.arange(len(rows).bit_length())
+    samples = np.union1d(doubling, np.linspace(0, len(rows), _SAMPLED_ROWS + 1).astype(int))
+    seconds = []
+    for done in samples:
+        alone = alone_until > done
+        log_alone = _log_choices(np.minimum(columns[alone], done), rows[:done].sum())
+        states = _histograms(heights, rows[done:], done) * math.exp(min(log_alone, 100))
+        bins = min(np.minimum(gaps, done + 1).sum(), len(rows) - done + 1)
+        # Part of the way through a row, states also differ in what it still needs.
+        wanted = min(rows[min(done, len(rows) - 1)], len(columns) - rows.min())
+        arcs = states * (1 + wanted / 2) * (1 + wanted / bins)
+        digits = (len(heights) + 1) * (alone.sum() + 1)
+        arc = _ARC_SECONDS + _DIGIT_SECONDS * digits + _ONE_SECONDS * columns.sum()
+        step = _STEP_SECONDS + arcs * arc
+        seconds.append((bins + alone.sum()) * step)
+        if seconds[-1] > limit or arcs * (_ARC_BYTES + 12 * digits) > MEMORY:
+            return math.inf
+    return np.exp(np.interp(np.arange(len(rows)), samples, np.log(seconds))).sum()
+
+
+def _log_choices(most: Ints, total: int) -> float:
+    """A bound on the logarithm of the ways to take at most `most` each, and `total` in all."""
+    return min(np.log1p(most).sum(), math.log(math.comb(len(most) + total, len(most))))
+
+
+def _histograms(heights: Ints, rows: Ints, done: int) -> float:
+    """How many histograms `done` rows can leave, from which the remaining `rows` can be filled.
+
+    Each is a falling sequence under `heights`, shifted left by at most `done` places. Gale and
+    Ryser's condition bounds what its first k terms may have lost.
+    """
+    lost = heights.sum() - rows.sum()
+    lowest = np.append(heights, np.zeros(done, dtype=int))[done:]
+    largest = offsets(np.sort(rows)[::-1])
+    needed = largest[np.minimum(np.arange(1, len(heights) + 1), len(rows))]
+    losable = np.cumsum(heights - lowest)
+    most = np.minimum(np.minimum(np.cumsum(heights) - needed, losable), lost)
+    least = np.maximum(lost - (losable[-1] - losable), 0)
+    lowest = np.maximum(lowest, heights - most)
+    if ((heights - lowest + 1.0) * (most - least + 1)).sum() > _TABLE_LIMIT:
+        return math.inf
+    # ways[a, b] counts the sequences whose last term is top - a and that have lost first + b.
+    ways, top, first = np.ones((1, 1)), heights[0], 0
+    for height, low, start, stop in zip(heights, lowest, least, most + 1, strict=True):
+        drops = np.arange(height - low + 1)[:, None]
+        at_least = np.zeros((len(ways), ways.shape[1] + 1))
+        np.cumsum(ways, axis=0, out=at_least[:, :-1])
+        before = np.clip(np.arange(start, stop) - drops - first, -1, ways.shape[1])
+        ways = at_least[np.minimum(top - height + drops, len(ways) - 1), before]
+        top, first = height, start
+    return ways.sum()

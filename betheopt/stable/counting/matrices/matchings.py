@@ -1,31 +1,24 @@
 """What the methods for permanents and partial matchings share."""
 
-from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
-from betheopt.stable.counting.parts import Method, Part
-from betheopt.stable.counting.rationals import Rationals
+from betheopt.stable.counting.method import Method, Task
+from betheopt.stable.counting.parts import Part
 
 
 class Matching(Method):
     """A matrix whose lines take one cell each, or at most one. Its rows are the shorter side."""
 
-    def __init__(
-        self, part: Part, log_weights: Floats, rationals: Rationals, marginals: bool
-    ) -> None:
-        assert part.cells is not None
-        self.part, self.log_weights, self.rationals = part, log_weights, rationals
-        self.marginals, self.row_side = marginals, int(len(part.nodes[0]) > len(part.nodes[1]))
-        self.cells = part.cells.T if self.row_side else part.cells
-        self.rows, self.columns = part.nodes[self.row_side], part.nodes[1 - self.row_side]
-        self.seconds = self.price()
-
-    @abstractmethod
-    def price(self) -> float:
-        """The nominal seconds of `evaluate`; infinite if the method does not apply."""
+    def __init__(self, task: Task) -> None:
+        self.part, self.log_weights, self.rationals, self.marginals = task
+        nodes, cells = task.part.nodes, task.part.cells
+        assert cells is not None
+        self.row_side = int(len(nodes[0]) > len(nodes[1]))
+        self.cells = cells.T if self.row_side else cells
+        self.rows, self.columns = nodes[self.row_side], nodes[1 - self.row_side]
 
     @staticmethod
     def applies(part: Part) -> bool:

@@ -6,10 +6,16 @@ from fractions import Fraction
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from betheopt.foundations.arrays import Floats
 from betheopt.foundations.residues import product_seconds
 from betheopt.stable.counting.matrices.matchings import Matching
-from betheopt.stable.counting.parts import UNAFFORDABLE, Advance, PricedCount, log_binomial
+from betheopt.stable.counting.method import (
+    UNAFFORDABLE,
+    Advance,
+    PricedCount,
+    Sum,
+    Task,
+)
+from betheopt.stable.counting.parts import log_binomial
 
 
 class Rooks(Matching):
@@ -17,11 +23,12 @@ class Rooks(Matching):
 
     name = "rook numbers"
 
-    def price(self) -> float:
-        uniform = all(logs.min() == logs.max() for logs in self.logs())
-        return 1e-4 + 2e-8 * self.cells.size if uniform else math.inf
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        if all(logs.min() == logs.max() for logs in self.logs()):
+            self.seconds = 1e-4 + 2e-8 * self.cells.size
 
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+    def evaluate(self, advance: Advance) -> Sum:
         (m, n), (w, r, c) = self.cells.shape, (logs.flat[0] for logs in self.logs())
         k = np.arange(m + 1)
         terms = log_binomial(m, k) + log_binomial(n, k) + gammaln(k + 1) + k * w
@@ -29,9 +36,9 @@ class Rooks(Matching):
         terms[:n] += (n - k[:n]) * c
         shares = np.exp(terms - terms.max())
         chance = k @ shares / shares.sum() / (m * n)
-        return logsumexp(terms), np.full(m * n, chance) if self.marginals else None
+        return Sum(logsumexp(terms), np.full(m * n, chance) if self.marginals else None)
 
-    def count(self, log_z: float, limit: float) -> PricedCount:
+    def count(self, found: Sum, limit: float) -> PricedCount:
         (m, n), distinct = self.cells.shape, [set(own.flat) for own in self.exact_weights()]
         w, r, c = (Fraction(own.pop()) for own in distinct)
         if any(distinct):  # Huge integers can differ and still have one logarithm.

@@ -7,7 +7,6 @@ up. This is the frontier recursion with every state present, so it runs on plain
 import math
 from collections import deque
 from collections.abc import Iterator
-from fractions import Fraction
 
 import numpy as np
 
@@ -16,7 +15,14 @@ from betheopt.foundations.arrays import Floats
 from betheopt.foundations.kernels import in_threads, inline_kernel, kernel, vector_kernel
 from betheopt.foundations.residues import multiply_add
 from betheopt.stable.counting.matrices.matchings import Matching, dual_scaled
-from betheopt.stable.counting.parts import MEMORY, Advance, PricedCount
+from betheopt.stable.counting.method import (
+    MEMORY,
+    Advance,
+    PricedCount,
+    Sum,
+    Task,
+    modular_count,
+)
 
 _BLOCK_ROWS, _CHUNK_ROWS = 10, 19
 _TERM_SECONDS = 3e-10
@@ -28,16 +34,16 @@ class Subsets(Matching):
 
     name = "subset recursion"
 
-    def price(self) -> float:
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
         m, n = self.cells.shape
         arrays = n + 3 if self.marginals else 3
-        if max(8 * arrays * 2**m, 40 * (m + n) ** 2) > MEMORY:
-            return math.inf
-        self.pass_seconds = n * (1e-5 + _TERM_SECONDS * m * 2**m)
-        scaling = 3e-4 + 5e-8 * (m + n) ** 2
-        return scaling + self.pass_seconds * (_MARGINALS_COST if self.marginals else 1)
+        if max(8 * arrays * 2**m, 40 * (m + n) ** 2) <= MEMORY:
+            self.pass_seconds = n * (1e-5 + _TERM_SECONDS * m * 2**m)
+            passes = _MARGINALS_COST if self.marginals else 1
+            self.seconds = 3e-4 + 5e-8 * (m + n) ** 2 + passes * self.pass_seconds
 
-    def evaluate(self, advance: Advance) -> tuple[float, Floats | None]:
+    def evaluate(self, advance: Advance) -> Sum:
         (m, n), (cells, rows, columns) = self.cells.shape, self.logs()
         # Two copies of the matrix, joined at their unmatched lines, have perfect matchings.
         twice = np.full((m + n, m + n), -np.inf)
@@ -53,15 +59,15 @@ class Subsets(Matching):
             earlier = [*earlier, sums] if self.marginals else [sums]
         total = earlier.pop()[-1]
         if not self.marginals:
-            return math.log(total) + log_scale / 2, None
+            return Sum(math.log(total) + log_scale / 2)
         later, shares = _products(np.zeros(m), 0), []
         for sums in self._onward(later, weights[::-1], 0, advance):
             shares.append(_meetings(earlier.pop(), later[::-1].copy(), m))
             later = sums
         chances = (weights[:, :m] * shares[::-1]).T / total
-        return math.log(total) + log_scale / 2, self.by_edge(chances)
+        return Sum(math.log(total) + log_scale / 2, self.by_edge(chances))
 
-    def count(self, log_z: float, limit: float) -> PricedCount:
+    def count(self, found: Sum, limit: float) -> PricedCount:
         (m, n), (cells, rows, columns) = self.cells.shape, self.exact_weights()
         # Each row is made whole with its own empty weight, and then each column with its own.
         by_row = np.array([value.denominator for value in rows], dtype=object)
@@ -70,14 +76,14 @@ class Subsets(Matching):
         given_up = np.array([value.numerator for value in rows], dtype=object)
         scale *= residues.product(by_row)
 
-        def residue(prime: int, advance: Advance) -> float:
-            first = _products(residues.reduced(given_up, prime), prime)
-            weights = residues.reduced(integers, prime).reshape(n, m + 1)
-            return deque(self._onward(first, weights, prime, advance), maxlen=1).pop()[-1]
+        def remainders(primes: list[int], advance: Advance) -> Iterator[float]:
+            for prime in primes:
+                first = _products(residues.reduced(given_up, prime), prime)
+                weights = residues.reduced(integers, prime).reshape(n, m + 1)
+                yield deque(self._onward(first, weights, prime, advance), maxlen=1).pop()[-1]
 
-        count = residues.primes_needed(log_z + math.log(scale))
         seconds = _RESIDUE_COST * self.pass_seconds
-        return PricedCount.of_residues(residue, count, seconds, Fraction(1, scale), integers)
+        return modular_count(remainders, seconds, found.log_z, integers, scale)
 
     def _onward(
         self, sums: Floats, weights: Floats, prime: int, advance: Advance
