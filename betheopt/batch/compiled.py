@@ -53,8 +53,8 @@ def swept_groups(stack: Stack, settings: Settings, in_parallel: bool) -> Iterato
     if template := stack.template():
         places, w = np.arange(len(stack)), stack.log_weights()
         if _fits(template):
-            yield sweeper.matchings(template, places, *stack.log_empty(), w)
-        elif template.left.flat and template.right.flat and stack.mask is None:
+            yield sweeper.matchings(template, places, *stack.unmatched(template), w)
+        elif template.left.flat and template.right.flat and not stack.log_empty:
             template = template.with_weights(log_weights=np.where(w[0] == -np.inf, -np.inf, 0.0))
             if not template.witness and len(template.reduction.free):
                 yield sweeper.tables(template, places, w)

@@ -80,7 +80,7 @@ def solve_many(
         raise ModelError(f"verb must be a function such as bo.spa, not {verb!r}")
     if n_jobs == 0:
         raise ModelError("n_jobs must be a number of workers, or -1 for all cores")
-    stack = Stack(log_weights if models is None else models, models is None, like, mask)
+    stack = Stack.of(log_weights if models is None else models, models is None, like, mask)
     with joblib.parallel_config() as config:  # A backend that the user has named gets all the work.
         is_local = n_jobs == 1 or not isinstance(config["backend"], joblib.ParallelBackendBase)
     given: dict[str, Any] = dict(options)

@@ -108,7 +108,7 @@ class Results(Summary, Sequence[Any]):
                 (np.arange(len(self))[:, None] * len(side.ranks) + side.owner).ravel()
                 for side in sides
             )
-            by_row, by_column = (logs.ravel() > -np.inf for logs in self._stack.log_empty())
+            by_row, by_column = (logs.ravel() > -np.inf for logs in self._stack.unmatched(template))
             product = matching_covariance(rows, columns, by_row, by_column, self.marginals.ravel())
         if product is None:
             firsts = offsets([result.model.layout.shown for result in self])

@@ -1,20 +1,22 @@
 """Arrays of weights, and the models that they stand for."""
 
 from collections.abc import Iterable, Mapping
-from copy import copy, deepcopy
-from typing import Any, Self
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from betheopt.foundations.arrays import Floats, Mask, as_array
+from betheopt.foundations.arrays import Floats, as_array
 from betheopt.foundations.errors import ModelError
 from betheopt.models.matrices import matching, permanent
 from betheopt.stable.model.cells import Dense
 from betheopt.stable.model.stable_model import StableModel
 
 
+@dataclass(frozen=True)
 class Stack:
     """A sequence of models, each built when it is asked for.
 
@@ -22,10 +24,18 @@ class Stack:
         items: Models, or their weights: a list, or one array.
         is_log: Whether those are log-weights.
         like: The model whose weights they replace, or None for permanents.
-        mask: For an array of matrices, False at the cells that are only padding.
+        log_empty: For each matching, the log-weights of its rows' and its columns' staying
+            unmatched, if they are not those of `like`.
     """
 
-    def __init__(self, given: Any, is_log: bool, like: Any, mask: ArrayLike | None) -> None:
+    items: Any
+    is_log: bool
+    like: Any
+    log_empty: tuple[Floats, Floats] | None = None
+
+    @staticmethod
+    def of(given: Any, is_log: bool, like: Any, mask: ArrayLike | None) -> "Stack":
+        """The arguments of `solve_many`, checked."""
         if not (like is None or is_model(like)):
             raise ModelError(f"like must be a model, not a {type(like).__name__}")
         is_single = isinstance(given, Mapping | str) or sp.issparse(given)
@@ -41,17 +51,27 @@ class Stack:
             if is_array or mask is not None
             else [item if is_model(item) else deepcopy(item) for item in given]
         )
-        self.items, self.is_log, self.like = items, is_log, like
-        self.mask: Mask | None = None
-        if is_array and like is None and self.items.ndim != 3:
+        if is_array and like is None and items.ndim != 3:
+            raise ModelError(f"a stack of matrices has three axes, not the shape {items.shape}")
+        if mask is None:
+            return Stack(items, is_log, like)
+        mask = np.asarray(mask)
+        if (
+            mask.dtype != bool
+            or items.ndim != 3
+            or mask.shape not in (items.shape, items.shape[1:])
+        ):
             raise ModelError(
-                f"a stack of matrices has three axes, but this has shape {self.items.shape}"
+                f"mask must hold True or False for each cell of a stack of matrices, but it has "
+                f"shape {mask.shape} and type {mask.dtype}, and the stack has shape {items.shape}"
             )
-        if mask is not None:
-            self.mask = _checked_mask(mask, self.items.shape)
-            if like is not None and not isinstance(getattr(like, "layout", None), Dense):
-                raise ModelError("a mask needs like= to be a model of a dense matrix")
-            self.items = np.where(self.mask, self.items, -np.inf if is_log else 0)
+        if like is not None and not isinstance(getattr(like, "layout", None), Dense):
+            raise ModelError("a mask needs like= to be a model of a dense matrix")
+        stack = Stack(np.where(mask, items, -np.inf if is_log else 0), is_log, like)
+        if like is not None and not (like.left.is_rank_one and like.right.is_rank_one):
+            return stack
+        own = like and (like.left.log_empty, like.right.log_empty)
+        return replace(stack, log_empty=padded(np, np.broadcast_to(mask, items.shape), own))
 
     def __len__(self) -> int:
         return len(self.items)
@@ -61,21 +81,17 @@ class Stack:
         if is_model(item):
             return item
         weights = {"log_weights" if self.is_log else "weights": item}
-        if self.mask is None:
-            return permanent(**weights) if self.like is None else self.like.with_weights(**weights)
-        rows, columns = (logs[0] for logs in self.log_empty(slice(k, k + 1)))
-        if self.like is None:
-            return matching(**weights, log_unmatched_rows=rows, log_unmatched_cols=columns)
-        if self.like.left.is_rank_one and self.like.right.is_rank_one:
-            weights |= {"log_unmatched_rows": rows, "log_unmatched_cols": columns}
-        return self.like.with_weights(**weights)
+        if self.log_empty:
+            names = "log_unmatched_rows", "log_unmatched_cols"
+            weights |= {name: logs[k] for name, logs in zip(names, self.log_empty, strict=True)}
+        recipe = matching if self.log_empty else permanent
+        return recipe(**weights) if self.like is None else self.like.with_weights(**weights)
 
-    def part(self, places: list[int]) -> Self:
+    def part(self, places: list[int]) -> "Stack":
         """Some of the models, as a stack that is small enough to send to a worker."""
-        part, items = copy(self), self.items
-        part.items = items[places] if isinstance(items, np.ndarray) else [items[k] for k in places]
-        part.mask = None if self.mask is None else self.mask[places]
-        return part
+        items, logs = self.items, self.log_empty
+        items = items[places] if isinstance(items, np.ndarray) else [items[k] for k in places]
+        return replace(self, items=items, log_empty=logs and (logs[0][places], logs[1][places]))
 
     def size(self, k: int) -> float:
         """How many edges a model has, if that can be seen without building it."""
@@ -100,24 +116,10 @@ class Stack:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.ascontiguousarray(rows if self.is_log else np.log(rows))
 
-    def log_empty(self, part: slice = slice(None)) -> tuple[Floats, Floats]:
-        """For each model, the log-weights of its rows' and its columns' staying empty.
-
-        A line that is all padding stays empty at no cost. A permanent matches the shorter of the
-        sides that are left.
-        """
-        shape, like = self.items[part].shape, self.like
-        if self.mask is None:
-            sizes = shape[1:] if like is None else (len(like.left.ranks), len(like.right.ranks))
-            rows, columns = (np.ones((shape[0], size), bool) for size in sizes)
-        else:
-            rows, columns = (np.asarray(self.mask[part].any(axis)) for axis in (2, 1))
-        if like is None:
-            surplus = (rows.sum(axis=1) - columns.sum(axis=1))[:, None]
-            own = np.where(surplus > 0, 0.0, -np.inf), np.where(surplus < 0, 0.0, -np.inf)
-        else:
-            own = like.left.log_empty, like.right.log_empty
-        return np.where(rows, own[0], 0.0), np.where(columns, own[1], 0.0)
+    def unmatched(self, template: StableModel) -> tuple[Floats, ...]:
+        """`log_empty`, or else the template's for each model."""
+        sides = template.left, template.right
+        return self.log_empty or tuple(np.tile(side.log_empty, (len(self), 1)) for side in sides)
 
 
 def is_model(item: Any) -> bool:
@@ -125,11 +127,13 @@ def is_model(item: Any) -> bool:
     return hasattr(type(item), "kind")
 
 
-def _checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> Mask:
-    mask = np.array(mask)
-    if mask.dtype != bool or len(shape) != 3 or mask.shape not in (shape, shape[1:]):
-        raise ModelError(
-            f"mask must hold True or False for each cell of a stack of matrices, but it has shape "
-            f"{mask.shape} and type {mask.dtype}, and the stack has shape {shape}"
-        )
-    return np.broadcast_to(mask, shape)
+def padded(xp: Any, mask: Any, own: Any) -> tuple[Any, Any]:
+    """`log_empty` under a mask, in the array library `xp`. A line that is all padding is free.
+
+    The others keep their `own`. If that is None, they match the shorter side, as in a permanent.
+    """
+    rows, columns = mask.any(-1), mask.any(-2)
+    if own is None:
+        surplus = (rows.sum(-1) - columns.sum(-1))[..., None]
+        own = xp.where(surplus > 0, 0.0, -np.inf), xp.where(surplus < 0, 0.0, -np.inf)
+    return xp.where(rows, own[0], 0.0), xp.where(columns, own[1], 0.0)
