@@ -1,6 +1,7 @@
 """The log-likelihood of a factor graph's tables, or of parameters that the tables share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from inspect import signature
 from typing import Any, TypeAlias
 
@@ -10,12 +11,14 @@ from numpy.typing import ArrayLike
 
 from betheopt.foundations.arrays import Floats, Ints, as_floats, offsets, refuse
 from betheopt.foundations.errors import ModelError
+from betheopt.foundations.frames import is_pandas
 from betheopt.graphs.model.factor_graph import Configuration, FactorGraph
-from betheopt.graphs.model.observations import HIDDEN, observed_states
+from betheopt.graphs.model.names import Names, is_list
 
 Features: TypeAlias = Sequence[ArrayLike | None] | sp.sparray
 
 _BATCH = 2**20  # factors looked up at a time
+_HIDDEN = -1  # stands for the state of a variable that was not observed
 
 
 class GraphLikelihood:
@@ -74,14 +77,14 @@ class GraphLikelihood:
         self._numbering = self.model.with_weights(log_weights=np.arange(len(w))).groups
         self._messages: dict[int | None, Any] = {}
 
-        states = observed_states(model.names, observations)
+        states = _observed_states(model.names, observations)
         shares = np.ones(len(states)) if weights is None else as_floats(weights, "weights")
         if shares.shape != (len(states),):
             raise ModelError(f"weights must hold a number for each of {len(states)} observations")
         refuse(~((shares >= 0) & (shares < np.inf)), "weights", "must be finite and nonnegative")
         if not (size := float(shares.sum())):
             raise ModelError("there are no observations")
-        complete = (states != HIDDEN).all(axis=1)
+        complete = (states != _HIDDEN).all(axis=1)
         self.size, self._counts = size, np.zeros(len(w))
         self._count(states, shares, np.flatnonzero(complete & (shares > 0)))
         partial = np.flatnonzero(~complete & (shares > 0))
@@ -150,7 +153,7 @@ class GraphLikelihood:
 
 
 def _evidence(model: FactorGraph, states: Ints) -> Mapping[Any, Any]:
-    names, seen = model.names, np.flatnonzero(states != HIDDEN).tolist()
+    names, seen = model.names, np.flatnonzero(states != _HIDDEN).tolist()
     return {names.label(i): names.states_of(i)[states[i]] for i in seen}
 
 
@@ -183,3 +186,57 @@ def _linear_form(model: FactorGraph, features: Features | None) -> tuple[FactorG
         dense[ends[a] : ends[a + 1]].reshape(*tables[a].shape, dimension)[...] = array
         fitted[ends[a] : ends[a + 1]] = True
     return model.with_weights(log_weights=tables), dense, fitted
+
+
+def _observed_states(names: Names, observations: Any) -> Ints:
+    """A row of state numbers for each observation, with `_HIDDEN` for a missing state."""
+    cells = _cells(names, observations)
+    if names.states is None and cells.dtype.kind in "biuf":
+        states = as_floats(cells, "observations")
+        valid = (states >= 0) & (states < names.sizes) & (states == np.floor(states))
+        refuse(~valid & ~np.isnan(states), "observations", "must be a state, or NaN", states)
+        return np.where(valid, states, _HIDDEN).astype(np.int64)
+    states = np.empty(cells.shape, dtype=np.int64)
+    for variable, column in enumerate(cells.T):
+        try:
+            states[:, variable] = [*map(cache(partial(_state, names, variable)), column.tolist())]
+        except (ModelError, TypeError) as error:
+            raise ModelError(f"in the observations, {error}") from None
+    return states
+
+
+def _state(names: Names, variable: int, state: Any) -> int:
+    state = state.item() if isinstance(state, np.generic) else state
+    hidden = state is None or (state == state) is not True  # NaN and pandas' NA
+    return _HIDDEN if hidden else names.state(variable, state)
+
+
+def _cells(names: Names, observations: Any) -> Any:
+    """The observations as a matrix, with a column for each variable in the model's order."""
+    count = len(names.sizes)
+    if is_pandas(observations, "DataFrame"):
+        if names.labels is None and not any(label in names for label in observations.columns):
+            return _cells(names, observations.to_numpy())
+        numbered = observations.set_axis([*map(names.number, observations.columns)], axis=1)
+        if not numbered.columns.is_unique:
+            raise ModelError("the observations have two columns for one variable")
+        return numbered.reindex(columns=range(count)).to_numpy()
+    if isinstance(observations, np.ndarray) and observations.shape[1:] == (count,):
+        if np.ma.is_masked(observations):
+            cells = np.array(observations, dtype=object)
+            cells[np.ma.getmaskarray(observations)] = None
+            return cells
+        return observations
+    if isinstance(observations, Mapping) or not np.iterable(observations):
+        raise ModelError("observations must be a list of configurations, or a DataFrame")
+    rows = list(observations)
+    cells = np.full((len(rows), count), None)
+    for k, row in enumerate(rows):
+        if isinstance(row, Mapping) or is_pandas(row, "Series"):
+            for label, state in row.items():
+                cells[k, names.number(label)] = state
+        elif is_list(row) and len(row) == count:
+            cells[k] = np.fromiter(row, object, count)
+        else:
+            raise ModelError(f"observations[{k}] must have a state for each of {count} variables")
+    return cells

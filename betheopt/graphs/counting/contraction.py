@@ -49,18 +49,10 @@ class Network:
         self.scopes += np.flatnonzero(core.degrees == 0)[:, None].tolist()
         # Each variable's own log-table joins the first leaf that has the variable.
         self.host = {v: leaf for leaf, scope in reversed([*enumerate(self.scopes)]) for v in scope}
-        kept = MAX_KEPT if keep else math.inf
-        self.tree = trees.search(
-            self.scopes,
-            core.cardinalities,
-            core.order.variables,
-            budget,
-            max_table,
-            kept,
-            not maxima,
-        )
+        self.sizes, order = core.cardinalities.copy(), core.order.variables
+        limits = budget, max_table, MAX_KEPT if keep else math.inf
+        self.tree = trees.search(self.scopes, self.sizes, order, *limits, matrices=not maxima)
         self.cost = self.tree.cost
-        self.sizes = core.cardinalities.copy()
         self.sizes[self.tree.sliced] = 1
 
     def log_z(self) -> float:
@@ -87,9 +79,8 @@ class Network:
         beliefs = np.empty(len(core.alive))
         for variable, leaf in self.host.items():
             own = tables[leaf].swapaxes(0, self.scopes[leaf].index(variable))
-            beliefs[core.first_state[variable] :][: len(own)] = own.reshape(len(own), -1).sum(
-                axis=1
-            )
+            belief = own.reshape(len(own), -1).sum(axis=1)
+            beliefs[core.first_state[variable] :][: len(own)] = belief
         return core.flat.constant + log_z, beliefs, found[: start[len(core.flat.schedule)]]
 
     def heaviest(self) -> Ints:
@@ -106,9 +97,8 @@ class Network:
 
     def _slices(self) -> Iterator[dict[int, int]]:
         counts = self.core.cardinalities[self.tree.sliced].tolist()
-        with progress(
-            "contraction", "steps", math.prod(counts) * len(self.scopes)
-        ) as self._advance:
+        steps = math.prod(counts) * len(self.scopes)
+        with progress("contraction", "steps", steps) as self._advance:
             for states in product(*map(range, counts)):
                 yield dict(zip(self.tree.sliced, states, strict=True))
 

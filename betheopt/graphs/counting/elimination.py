@@ -16,8 +16,7 @@ from betheopt.graphs.counting.passes import ENTRY_COST, Elimination
 from betheopt.graphs.counting.trees import STEP_COST
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.model.factor_marginals import FactorMarginals
-from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.presolve.padding import without_padding
+from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
 
 _PASSES = 3  # The marginals cost about this many sums.
@@ -56,19 +55,17 @@ def exact(
     """
     max_seconds = checked_seconds(max_seconds)
     try:
-        core = without_padding(model)
+        core = presolved(model)
     except Infeasible:
         return GraphExact(
             log_z=-math.inf, count=0 if model.whole else None, method="arc consistency"
         )
-    eager = core.flat.table_size.sum() <= _MAX_EAGER
+    eager = core.size <= _MAX_EAGER
     log_z, beliefs, tables = summed_out(core, marginals, marginals and eager, max_seconds)
     count, found = None, {}
     if model.whole and log_z < _LOG_LARGEST_ROUNDED:
         count = round(math.exp(log_z))
-    elif model.whole and max(core.order.work, core.flat.table_size.sum()) <= (
-        _COUNTING_RATE * max_seconds
-    ):
+    elif model.whole and max(core.order.work, core.size) <= (_COUNTING_RATE * max_seconds):
         count = contraction.count(core)
     if beliefs is not None and tables is not None:
         stacks = (
@@ -89,8 +86,7 @@ def summed_out(
     """log Z and, if asked for and Z > 0, the marginals of the states and of the factors."""
     passes = _PASSES if marginals else 1
     budget = 1e9 * max_seconds / passes if core.cycles.any() else math.inf
-    if _suits_elimination(core, budget):
-        elimination = Elimination(core.flat, bucket_tree(core.flat, core.order.variables))
+    if elimination := _buckets(core, budget):
         log_z = elimination.upward()
         wanted = marginals and log_z > -math.inf
         return (log_z, *elimination.downward(factors)) if wanted else (log_z, None, None)
@@ -112,10 +108,8 @@ def summed_out(
 def log_z_within(core: Core, max_seconds: float, max_table: float) -> float | None:
     """log Z, or None if it cannot be found within these limits."""
     budget = 1e9 * max_seconds if core.cycles.any() else math.inf
-    if _suits_elimination(core, budget):
-        tree = bucket_tree(core.flat, core.order.variables, max_table)
-        if not tree.split.any():
-            return Elimination(core.flat, tree).upward()
+    if elimination := _buckets(core, budget, max_table):
+        return elimination.upward()
     network = Network(core, budget, max_table)
     return network.log_z() if network.cost <= budget else None
 
@@ -127,8 +121,7 @@ def heaviest(core: Core, max_seconds: float) -> Ints | None:
         Infeasible: If it has weight 0.
     """
     budget = 1e9 * max_seconds if core.cycles.any() else math.inf
-    if _suits_elimination(core, budget):
-        elimination = Elimination(core.flat, bucket_tree(core.flat, core.order.variables), total=0)
+    if elimination := _buckets(core, budget, total=0):
         if elimination.upward() == -math.inf:
             raise Infeasible(NO_WEIGHT)
         return elimination.decode()
@@ -136,15 +129,20 @@ def heaviest(core: Core, max_seconds: float) -> Ints | None:
     return network.heaviest() if network.cost <= budget else None
 
 
-def _suits_elimination(core: Core, budget: float) -> bool:
-    """Whether the compiled pass would end before a contraction had made its calls."""
+def _buckets(
+    core: Core, budget: float, max_table: float = math.inf, total: float = 1.0
+) -> Elimination | None:
+    """Exact buckets, if their compiled pass would end before a contraction had made its calls."""
     work, leaves = core.order.work, len(core.flat.schedule) + (core.degrees == 0).sum()
     fits = work <= MAX_KEPT or not core.cycles.any()
-    return bool(leaves < 2 or (fits and work * ENTRY_COST <= min(leaves * STEP_COST, budget)))
+    if leaves > 1 and not (fits and work * ENTRY_COST <= min(leaves * STEP_COST, budget)):
+        return None
+    tree = bucket_tree(core.flat, core.order.variables, max_table)
+    return None if tree.split.any() else Elimination(core.flat, tree, total)
 
 
 def _factor_marginals(model: FactorGraph, max_seconds: float) -> list[Floats]:
-    core = without_padding(model)
+    core = presolved(model)
     _, beliefs, tables = summed_out(core, True, True, max_seconds)
     assert beliefs is not None and tables is not None
     return core.factor_marginals(tables, beliefs)

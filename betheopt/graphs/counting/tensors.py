@@ -13,7 +13,7 @@ import numpy as np
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import kernel, leaf_kernel
-from betheopt.graphs.counting.clusters import BLOCK, LOWEST, spread
+from betheopt.graphs.counting.passes import BLOCK, LOWEST, spread
 from betheopt.graphs.counting.trees import step_cost
 
 _DEPTH = 600.0  # An entry of e^-600 is still 1e47 times the least float.
@@ -98,30 +98,23 @@ def _arranged(own: Legs, table: Floats, legs: Legs, sizes: Ints) -> Floats:
     if table.dtype != object:  # NumPy is slow to transpose many short axes.
         return _directly(own, table, (), np.ones(1), legs, sizes, _SUM)
     axes = [own.index(v) for v in dict.fromkeys(legs + own)]
-    return (
-        table.reshape(sizes[list(own)])
-        .transpose(axes)
-        .reshape(sizes[list(legs)].prod(), -1)
-        .sum(axis=1)
-    )
+    turned = table.reshape(sizes[list(own)]).transpose(axes)
+    return turned.reshape(sizes[list(legs)].prod(), -1).sum(axis=1)
 
 
 def _suits_matrices(one: Tensor, other: Tensor, legs: Legs, sizes: Ints) -> bool:
     both = {*one.legs, *other.legs}
     products = sizes[list(both)].prod(dtype=float)
     entries = len(one.table) + len(other.table) + sizes[list(legs)].prod(dtype=float)
-    return both >= {*legs} and step_cost(products, entries, True) < step_cost(
-        products, entries, False
-    )
+    cheaper = step_cost(products, entries, True) < step_cost(products, entries, False)
+    return cheaper and both >= {*legs}
 
 
 def _directly(
     one: Legs, first: Floats, other: Legs, second: Floats, legs: Legs, sizes: Ints, rule: int
 ) -> Floats:
     variables = [*legs, *(v for v in dict.fromkeys(one + other) if v not in legs)]
-    out = np.empty(
-        math.prod(map(sizes.item, legs))
-    )  # NumPy asks for huge pages, and numba does not.
+    out = np.empty(math.prod(map(sizes.item, legs)))  # Unlike numba, NumPy asks for huge pages.
     names = np.array([*variables, *one, *other], dtype=np.int64)
     _product(names, len(legs), len(variables), len(one), sizes, first, second, rule, out)
     return out
@@ -160,16 +153,12 @@ def _product(
     one, other, cut, length = names[count : count + arity], names[count + arity :], kept, 1
     while cut and length * sizes[names[cut - 1]] <= max(BLOCK, sizes[names[cut - 1]]):
         cut, length = cut - 1, length * sizes[names[cut - 1]]
-    outer, inner = (
-        _offsets(names[:cut], one, other, sizes),
-        _offsets(names[cut:kept], one, other, sizes),
-    )
+    outer = _offsets(names[:cut], one, other, sizes)
+    inner = _offsets(names[cut:kept], one, other, sizes)
     terms, total = _offsets(names[kept:count], one, other, sizes), np.empty(length)
     for block in range(outer.shape[1]):
-        target = out[block * length : (block + 1) * length]
-        _block(
-            first[outer[0, block] :], second[outer[1, block] :], terms, inner, rule, target, total
-        )
+        a, b = first[outer[0, block] :], second[outer[1, block] :]
+        _block(a, b, terms, inner, rule, out[block * length : (block + 1) * length], total)
 
 
 @leaf_kernel

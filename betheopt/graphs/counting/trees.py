@@ -59,9 +59,7 @@ def _along(scopes: Sequence[Sequence[int]], sizes: Ints, order: Ints) -> _Nodes:
     """The tree that joins the tables of each bucket in turn, the smallest first."""
     step_of, states = np.argsort(order).tolist(), sizes.astype(float).tolist()
     total = Counter(variable for scope in scopes for variable in scope)
-    held = [
-        dict.fromkeys(scope, 1) for scope in scopes
-    ]  # how many leaves below a node hold each leg
+    held = [dict.fromkeys(scope, 1) for scope in scopes]  # how many leaves below have each leg
     entries = [math.prod(map(states.__getitem__, scope)) for scope in scopes]
     children, costs = [(-1, -1)] * len(scopes), [0.0] * len(scopes)
     buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
@@ -157,9 +155,8 @@ def _sliced(
         cost = STEP_COST * leaves + 3 * sum(entries[:leaves])
         for node, (a, b) in enumerate(children, leaves):
             products = math.prod(map(states.__getitem__, {*legs[a], *legs[b]}))
-            cost += step_cost(
-                float(products), float(entries[node] + entries[a] + entries[b]), matrices
-            )
+            touched = entries[node] + entries[a] + entries[b]
+            cost += step_cost(float(products), float(touched), matrices)
         cost *= math.prod(sizes[sliced].tolist())
         peak = max(entries[leaves:])
         if cost > budget or (peak <= max_table and sum(entries[leaves:]) <= max_kept):

@@ -14,15 +14,13 @@ from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import MAX_TABLE
 from betheopt.graphs.counting.elimination import log_z_within
 from betheopt.graphs.counting.passes import Elimination
-from betheopt.graphs.estimates.mini_buckets import mini_buckets, round_cost, until_settled
-from betheopt.graphs.estimates.structured import ascend
+from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
 from betheopt.graphs.messages.mean_field import mean_field, point_mass
 from betheopt.graphs.messages.multistart import Multistart
 from betheopt.graphs.messages.result import FOREST, bound_theorem
 from betheopt.graphs.messages.starts import heavy_states
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.presolve.padding import without_padding
+from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
 from betheopt.graphs.programs.reweighting import reweighted_bound
 
@@ -59,7 +57,7 @@ def bounds(
     max_seconds = None if max_seconds is None else checked_seconds(max_seconds)
     try:
         (low, low_theorem), (high, high_theorem) = bracket(
-            without_padding(model), upper, max_table, max_seconds
+            presolved(model), upper, max_table, max_seconds
         )
     except Infeasible as reason:
         low, low_theorem = high, high_theorem = -math.inf, str(reason)
@@ -118,7 +116,7 @@ def lower_end(core: Core, buckets: Elimination, budget: float) -> Bound:
 
 def _starts(core: Core, buckets: Elimination, beliefs: Floats, budget: float) -> list[Floats]:
     """Beliefs that avoid every zero. If there is time, they are local optima, the best first."""
-    hurried = _MEAN_FIELD_COST * core.flat.table_size.sum() > budget
+    hurried = _MEAN_FIELD_COST * core.size > budget
     found = [core.round(point_mass(core, buckets.decode()) + beliefs)]
     found += [] if hurried else [heavy_states(core, beliefs)]
     starts = [point_mass(core, states) for states in found if states is not None]

@@ -1,7 +1,7 @@
-"""Kernels that act on many configurations at once, with one column for each particle.
+"""Sequential Monte Carlo on a factor graph: particles that follow mini-buckets, or are annealed.
 
-The islands of one call lie side by side, so that even islands of one particle fill the vector
-lanes. They share nothing but a stream of random numbers.
+Arrays have a column for each particle. The islands of one call lie side by side, so that even those
+of one particle fill the vector lanes. They share nothing but a stream of random numbers.
 """
 
 from typing import NamedTuple
@@ -9,14 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from betheopt.foundations import simd
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.foundations.kernels import kernel, leaf_kernel
-from betheopt.foundations.montecarlo.particles import DEGENERATE, normalise, pick, resample, uniform
-from betheopt.foundations.montecarlo.sampler import Islands
+from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
+from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.graphs.counting.buckets import BucketTree
-from betheopt.graphs.counting.clusters import LOWEST
+from betheopt.graphs.counting.passes import LOWEST, TINY, Elimination
+from betheopt.graphs.presolve.core import Core
 
-LANES = 64
+_LANES = 64
+_SPREAD = 0.2  # the standard deviation of the log-weights that one rise is to cause
+_LARGEST = 1e7  # a log-weight whose round-off would spoil the running sums of log f
+_MOST_COST = 3e7  # nanoseconds for one particle
 
 
 class Population(NamedTuple):
@@ -34,9 +38,13 @@ class Population(NamedTuple):
     stream: Ints
 
     def islands(self, record: bool) -> Islands:
-        """Each island's estimate, and if `record` is set one of its particles."""
-        picks = _finish(self)
-        return Islands(self.log_z[:, None], self.states.T[picks if record else []], self.variance)
+        """Each island's estimate, and if `record` is set one of its particles, picked by weight."""
+        weights = self.weights.reshape(len(self.log_z), -1)
+        size, totals = weights.shape[1], weights.cumsum(axis=1)
+        variance = self.variance + np.where(totals[:, -1] > 0, weights.var(axis=1), size)
+        masses = np.random.default_rng(self.stream).random((len(totals), 1)) * totals[:, -1:]
+        picks = size * np.arange(len(totals)) + (totals[:, :-1] <= masses).sum(axis=1)
+        return Islands(self.log_z[:, None], self.states.T[picks if record else []], variance)
 
 
 def state_type(sizes: Ints) -> np.dtype:
@@ -44,12 +52,12 @@ def state_type(sizes: Ints) -> np.dtype:
     return np.min_scalar_type(sizes.max(initial=1) - 1)
 
 
-def particle_bytes(sizes: Ints) -> int:
+def _particle_bytes(sizes: Ints) -> int:
     """The memory that one particle takes."""
     return len(sizes) * state_type(sizes).itemsize + 8 * int(sizes.max(initial=1)) + 48
 
 
-def population(sizes: Ints, seeds: Ints, size: int) -> Population:
+def _population(sizes: Ints, seeds: Ints, size: int) -> Population:
     """An island of `size` particles for each seed."""
     count = len(seeds) * size
     return Population(
@@ -67,19 +75,19 @@ def population(sizes: Ints, seeds: Ints, size: int) -> Population:
 
 
 @leaf_kernel
-def locate(tree: BucketTree, table: int, variable: int, crowd: Population) -> int:
-    """Set `crowd.places` to each particle's entry of a table, but with state 0 of `variable`.
+def _locate(tree: BucketTree, table: int, variable: int, particles: Population) -> int:
+    """Set `particles.places` to each particle's entry of a table, but with state 0 of `variable`.
 
     Returns the step from there to that variable's next state.
     """
-    index, stride, step = crowd.places, 1, 0
+    index, stride, step = particles.places, 1, 0
     index[:] = 0
     for slot in range(tree.scope_end[table] - 1, tree.scope_start[table] - 1, -1):
         other = tree.variables[slot]
         if other == variable:
             step = stride
         else:
-            row = crowd.states[other]
+            row = particles.states[other]
             for particle in range(len(index)):
                 index[particle] += np.uint32(stride) * np.uint32(row[particle])
         stride *= tree.sizes[other]
@@ -87,19 +95,21 @@ def locate(tree: BucketTree, table: int, variable: int, crowd: Population) -> in
 
 
 @leaf_kernel
-def score(tree: BucketTree, values: Floats, tables: Ints, variable: int, crowd: Population) -> None:
-    """Set `crowd.scores` to the sum of some log-tables, at each state of `variable`."""
-    crowd.scores[: tree.sizes[variable]] = 0.0
+def _score(
+    tree: BucketTree, values: Floats, tables: Ints, variable: int, particles: Population
+) -> None:
+    """Set `particles.scores` to the sum of some log-tables, at each state of `variable`."""
+    particles.scores[: tree.sizes[variable]] = 0.0
     for table in tables:
-        step = locate(tree, table, variable, crowd)
+        step = _locate(tree, table, variable, particles)
         for state in range(tree.sizes[variable]):
-            source, row = values[tree.value_start[table] + state * step :], crowd.scores[state]
+            source, row = values[tree.value_start[table] + state * step :], particles.scores[state]
             for particle in range(len(row)):
-                row[particle] += source[crowd.places[particle]]
+                row[particle] += source[particles.places[particle]]
 
 
 @leaf_kernel
-def accumulate(scores: Floats, power: float, out: Floats, peaks: Floats) -> None:
+def _accumulate(scores: Floats, power: float, out: Floats, peaks: Floats) -> None:
     """Fill `out` with running totals of exp(power x (scores - peaks)), down each column."""
     peaks[:] = LOWEST
     for row in scores:
@@ -114,7 +124,7 @@ def accumulate(scores: Floats, power: float, out: Floats, peaks: Floats) -> None
 
 
 @leaf_kernel
-def choose(totals: Floats, parents: Ints, states: Ints, masses: Floats, stream: Ints) -> None:
+def _choose(totals: Floats, parents: Ints, states: Ints, masses: Floats, stream: Ints) -> None:
     """Draw each particle's state from the running totals in its parent's column."""
     for particle in range(len(states)):
         masses[particle] = uniform(stream) * totals[-1, np.uint64(parents[particle])]
@@ -125,39 +135,207 @@ def choose(totals: Floats, parents: Ints, states: Ints, masses: Floats, stream: 
 
 
 @kernel
-def reweigh(crowd: Population, rows: Ints) -> None:
-    """Add `crowd.logs` to the log-weights. Islands that degenerate resample these variables."""
-    size = len(crowd.weights) // len(crowd.log_z)
-    for island in range(len(crowd.log_z)):
-        first, peak = island * size, LOWEST
-        own = slice(first, first + size)
-        weights, logs, parents = crowd.weights[own], crowd.logs[own], crowd.parents[own]
-        for particle in range(size):
-            logs[particle] = logs[particle] if weights[particle] > 0 else -np.inf
-            peak, parents[particle] = max(peak, logs[particle]), first + particle
-        for particle in range(size):
-            weights[particle] *= simd.exp(logs[particle] - peak)
-        mean, variance = normalise(weights)
-        crowd.log_z[island] += peak + np.log(mean)
+def _reweigh(particles: Population, rows: Ints) -> None:
+    """Add `particles.logs` to the log-weights. Islands that degenerate resample these variables."""
+    size = len(particles.weights) // len(particles.log_z)
+    for island in range(len(particles.log_z)):
+        own = slice(island * size, (island + 1) * size)
+        weights, logs, parents = particles.weights[own], particles.logs[own], particles.parents[own]
+        log_mean, variance = resampling_step(weights, logs, parents, particles.stream, DEGENERATE)
+        particles.log_z[island] += log_mean
         if variance > DEGENERATE:
-            crowd.variance[island] += variance
-            resample(weights, uniform(crowd.stream), parents)
+            particles.variance[island] += variance
             moved = np.flatnonzero(parents != np.arange(size))
             for variable in rows:
-                row = crowd.states[variable, own]
+                row = particles.states[variable, own]
                 for child in moved:
                     row[child] = row[parents[child]]
-            for particle in range(size):
-                parents[particle] += first
+        for particle in range(size):
+            parents[particle] += island * size
+
+
+def guided(buckets: Elimination) -> Proposal:
+    """Particles that follow the messages now in `buckets`.
+
+    Each draws the variables in the reverse of the elimination order, each from the product of its
+    bucket's tables. At a split bucket, its weight gains the true sum of that product and loses the
+    messages that stood in for it. So the estimate is unbiased whatever the messages are. Those of
+    the mini-bucket bound also keep every weight below that bound, which Bethe messages do not.
+    """
+    tree, steps = buckets.tree, owners(buckets.tree.bucket_start)
+    # The shifts shape the messages, but are no part of the model.
+    kept = (tree.terms < tree.first_message) | ((tree.terms - tree.first_message) % 2 == 0)
+    tables = tree.terms[kept]
+    start = offsets(kept)[tree.term_start[tree.bucket_start]]
+    needed = _above_splits(tree)
+
+    def run(seeds: Ints, size: int, record: bool) -> Islands:
+        particles = _population(tree.sizes, seeds, size)
+        _descend(tree, buckets.values, start, tables, needed | record, record, particles)
+        return particles.islands(record)
+
+    reads = (tree.scope_end - tree.scope_start)[tables].sum()
+    cost = 0.3 * reads + (0.7 * np.diff(start) + 3) @ tree.sizes[tree.order] + 12 * tree.split.sum()
+    return Proposal(
+        run,
+        cost=float(cost) + 10,
+        memory=_particle_bytes(tree.sizes),
+        log_scale=buckets.constant + float(buckets.levels[~tree.split[steps]].sum()),
+        lanes=_LANES,
+        is_exact=not tree.split.any(),
+    )
 
 
 @kernel
-def _finish(crowd: Population) -> Ints:
-    """Record each island's last variance, and pick one of its particles by weight."""
-    size, picks = len(crowd.weights) // len(crowd.log_z), np.full(len(crowd.log_z), 0)
-    for island in range(len(picks)):
-        weights = crowd.weights[island * size : (island + 1) * size]
-        mean, variance = normalise(weights)
-        crowd.variance[island] += variance if mean else size
-        picks[island] = island * size + pick(weights, uniform(crowd.stream) * size)
-    return picks
+def _above_splits(tree: BucketTree) -> Mask:
+    """The variables that some split bucket depends on. The messages sum the others exactly."""
+    needed = np.zeros(len(tree.order), dtype=np.bool_)
+    for step, variable in enumerate(tree.order):
+        first, last = tree.bucket_start[step], tree.bucket_start[step + 1]
+        needed[variable] |= last - first > 1
+        for cluster in range(first, last if needed[variable] else first):
+            message = tree.first_message + 2 * cluster
+            for slot in range(tree.scope_start[message], tree.scope_end[message]):
+                needed[tree.variables[slot]] = True
+    return needed
+
+
+@kernel
+def _descend(
+    tree: BucketTree,
+    values: Floats,
+    start: Ints,
+    tables: Ints,
+    needed: Mask,
+    record: bool,
+    particles: Population,
+) -> None:
+    """Unless `record` is set, a variable is copied in resampling only while some table needs it."""
+    last_use = np.full(len(tree.order), -1 if record else len(tree.order))
+    for step in range(0 if record else len(tree.order)):
+        for cluster in range(tree.bucket_start[step], tree.bucket_start[step + 1]):
+            message = tree.first_message + 2 * cluster
+            for other in tree.variables[tree.scope_start[message] : tree.scope_end[message]]:
+                last_use[other] = min(last_use[other], step)
+    in_use, count = np.empty_like(tree.order), 0
+    sums, themselves = np.empty_like(particles.scores), particles.parents.copy()
+    for step in range(len(tree.order) - 1, -1, -1):
+        variable, parents = tree.order[step], themselves
+        if not needed[variable]:
+            continue
+        _score(tree, values, tables[start[step] : start[step + 1]], variable, particles)
+        totals = sums[: tree.sizes[variable]]
+        _accumulate(particles.scores[: len(totals)], 1.0, totals, particles.logs)
+        first, last = tree.bucket_start[step], tree.bucket_start[step + 1]
+        if last - first > 1:
+            logs, total = particles.logs, totals[-1]
+            for particle in range(len(logs)):
+                logs[particle] += simd.log(total[particle]) if total[particle] else -np.inf
+            for cluster in range(first, last):
+                message = tree.first_message + 2 * cluster
+                _locate(tree, message, variable, particles)
+                source = values[tree.value_start[message] :]
+                for particle in range(len(logs)):
+                    logs[particle] -= max(source[particles.places[particle]], LOWEST)
+            before, count = in_use[:count], 0
+            for other in before:
+                in_use[count] = other
+                count += last_use[other] < step
+            _reweigh(particles, in_use[:count])
+            parents = particles.parents
+        _choose(totals, parents, particles.states[variable], particles.totals, particles.stream)
+        in_use[count] = variable
+        count += 1
+
+
+def tempered(core: Core, buckets: Elimination) -> Proposal | None:
+    """Particles that follow f^β by Gibbs sampling while β rises from 0 to 1.
+
+    At each rise a weight gains f^Δβ (Neal 2001; Hukushima and Iba 2003). This needs no small
+    tables, so it suits dense models. A pilot fixes the temperatures. None if the model has zeros,
+    or needs too many of them.
+    """
+    flat, tree, count = core.flat, buckets.tree, len(core.free)
+    tables = np.insert(
+        count + flat.leg_factor[flat.incident], flat.incident_start[:-1], range(count)
+    )
+    model = tree, buckets.values, flat.incident_start + np.arange(count + 1), tables
+    reads = np.square(np.diff(flat.leg_start)).sum()
+    sweep_cost = float(0.3 * reads + (0.7 * core.degrees + 5) @ tree.sizes)
+    # A model of n variables needs at least about √n / _SPREAD temperatures.
+    if (
+        core.has_zeros
+        or core.magnitude > _LARGEST
+        or sweep_cost * np.sqrt(count) / _SPREAD > _MOST_COST
+    ):
+        return None
+    lowest = core.argmax(flat.unary)
+
+    def begin(seeds: Ints, size: int) -> tuple[Population, Floats]:
+        particles = _population(tree.sizes, seeds, size)
+        particles.states[:] = lowest[:, None]
+        energies = np.full(len(particles.weights), core.log_weight(lowest))
+        _sweep(*model, TINY, particles, energies)  # Unlike 0, this power keeps dead states dead.
+        return particles, energies
+
+    (pilot, energies), powers = begin(np.zeros(1, dtype=np.int64), _LANES), [0.0]
+    while powers[-1] < 1:
+        if len(powers) * sweep_cost > _MOST_COST:
+            return None
+        powers.append(min(powers[-1] + _SPREAD / max(energies.std(), 1.0), 1.0))
+        _sweep(*model, powers[-1], pilot, energies)
+
+    def run(seeds: Ints, size: int, record: bool) -> Islands:
+        particles, energies = begin(seeds, size)
+        _anneal(*model, np.array(powers), particles, energies)
+        return particles.islands(record)
+
+    return Proposal(
+        run,
+        cost=len(powers) * sweep_cost,
+        memory=_particle_bytes(tree.sizes),
+        log_scale=float(np.log(core.sum_by_variable(core.alive.astype(float))).sum()),
+        lanes=_LANES,
+    )
+
+
+@kernel
+def _sweep(
+    tree: BucketTree,
+    values: Floats,
+    start: Ints,
+    tables: Ints,
+    power: float,
+    particles: Population,
+    energies: Floats,
+) -> None:
+    """Draw each variable afresh given the others, and keep each particle's log f up to date."""
+    sums, themselves = np.empty_like(particles.scores), np.arange(len(energies))
+    for variable in range(len(tree.order)):
+        _score(tree, values, tables[start[variable] : start[variable + 1]], variable, particles)
+        totals, states = sums[: tree.sizes[variable]], particles.states[variable]
+        _accumulate(particles.scores[: len(totals)], power, totals, particles.logs)
+        for particle in range(len(states)):
+            energies[particle] -= particles.scores[states[particle], particle]
+        _choose(totals, themselves, states, particles.totals, particles.stream)
+        for particle in range(len(states)):
+            energies[particle] += particles.scores[states[particle], particle]
+
+
+@kernel
+def _anneal(
+    tree: BucketTree,
+    values: Floats,
+    start: Ints,
+    tables: Ints,
+    powers: Floats,
+    particles: Population,
+    energies: Floats,
+) -> None:
+    for step in range(1, len(powers)):
+        for particle in range(len(energies)):
+            particles.logs[particle] = (powers[step] - powers[step - 1]) * energies[particle]
+        _reweigh(particles, tree.order)
+        for particle in range(len(energies)):  # Every parent has kept its own place.
+            energies[particle] = energies[particles.parents[particle]]
+        _sweep(tree, values, start, tables, powers[step], particles, energies)

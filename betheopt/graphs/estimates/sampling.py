@@ -23,13 +23,10 @@ from betheopt.graphs.counting.contraction import MAX_TABLE, NO_WEIGHT
 from betheopt.graphs.counting.elimination import log_z_within
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.bounds import EXACT_SECONDS, lower_end
-from betheopt.graphs.estimates.guided import guided
 from betheopt.graphs.estimates.mini_buckets import mini_buckets
-from betheopt.graphs.estimates.particles import state_type
-from betheopt.graphs.estimates.tempered import tempered
+from betheopt.graphs.estimates.particles import guided, state_type, tempered
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.presolve.padding import without_padding
+from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
 
 # Nominal nanoseconds.
@@ -118,7 +115,7 @@ def estimate(
     """
     rng = generator(rng, max_particles, rtol)
     try:
-        core = without_padding(model)
+        core = presolved(model)
         known = None if max_table is not None else log_z_within(core, EXACT_SECONDS, MAX_TABLE)
         if known is not None:
             return _exactly(known)
@@ -155,7 +152,7 @@ def sample(
     sizes, rng = model.cardinalities, generator(rng, max_particles)
     size = checked_size(size, len(sizes) * state_type(sizes).itemsize)
     try:
-        core = without_padding(model)
+        core = presolved(model)
         choice = _choose(core, _guide(core, max_table), rng)
     except Infeasible as reason:
         raise ModelError(f"no configuration has positive weight. {reason}") from None

@@ -1,17 +1,29 @@
 """The Bethe objective at feasible beliefs, and the dual bound that certifies it.
 
 The objective is Σ_a [⟨b_a, θ_a⟩ + H(b_a)] + Σ_i [⟨b_i, θ_i⟩ + (1 - degree_i) H(b_i)].
+
+A factor's belief starts as b_a ∝ f_a exp Σ n, for cavities n. It is scaled towards its variables'
+beliefs, and a product of what they still lack is added (Altschuler, Weed and Rigollet 2017).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask
-from betheopt.graphs.messages.factor_beliefs import FEASIBLE, fit_factors
-from betheopt.graphs.messages.updates import log_beliefs, remainder, respond, workspace
+from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
+from betheopt.graphs.counting.passes import TINY
+from betheopt.graphs.messages.pairs import MAX_SPREAD, exp_below_peak, multiply, total
+from betheopt.graphs.messages.updates import log_beliefs, log_joint, remainder, respond, workspace
 from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
+
+FEASIBLE = 1e-6  # The most by which a factor's marginal may differ from its variable's belief.
+_SCALING_ROUNDS = 30
+_EPSILON = 1e-15  # round-off in a probability
+_NEGLIGIBLE = 1e-19  # a belief whose terms are below round-off
+_DEEPEST = 1e4  # Round-off on an entry this far below the peak would show in the value.
 
 
 class BeliefPoint(NamedTuple):
@@ -33,6 +45,15 @@ class BeliefPoint(NamedTuple):
 
     def messages(self, core: Core) -> Floats:
         return remainder(core.flat, self.log_beliefs, self.cavities, 0.0)
+
+    def model_messages(self, core: Core) -> Floats:
+        """The messages as users see them: by the model's own factors, whatever the evidence."""
+        if core.free.all():
+            return self.messages(core)
+        flat = core.model.flat
+        messages = respond(flat, self.log_beliefs[flat.message_states()])
+        messages[core.model_slots] = self.messages(core)
+        return messages
 
     def value(self, core: Core) -> float:
         return float(core.flat.constant + self.values.sum())
@@ -64,7 +85,7 @@ class BeliefPoint(NamedTuple):
         """The fitted belief of every factor, with the tables laid end to end."""
         if self.tables is not None:
             return self.tables
-        tables = np.zeros(core.flat.table_size.sum())
+        tables = np.zeros(core.size)
         _fitted(core.flat, np.exp(self.log_beliefs), self.cavities, tables)
         return tables
 
@@ -110,40 +131,221 @@ def made_feasible(core: Core, point: BeliefPoint) -> BeliefPoint | None:
 
 def _fitted(flat: Flat, beliefs: Floats, cavities: Floats, tables: Floats) -> Floats:
     out = np.empty((3, len(flat.schedule)))
-    fit_factors(flat, beliefs, cavities, out.T, tables, workspace(flat))
+    _fit_factors(flat, beliefs, cavities, out.T, tables, workspace(flat))
     return out
 
 
-def excess_entropy(core: Core, flat: Flat, parent: Ints) -> Floats:
+def excess_entropy(core: Core) -> Floats:
     """k in H = Σ_a counting_a H(x_a | parent of a) - Σ_i k_i H(x_i). It is -1 at a root."""
-    as_child = flat.counting[flat.leg_factor]
-    as_child[parent] = 0
-    return np.round(np.bincount(flat.leg_variable, as_child, len(core.degrees)) - 1, 9)
+    as_child = core.flat.counting[core.flat.leg_factor]
+    as_child[core.parent] = 0
+    return np.round(np.bincount(core.flat.leg_variable, as_child, len(core.degrees)) - 1, 9)
 
 
-def dual_scores(core: Core, flat: Flat, parent: Ints, cavities: Floats) -> tuple[Floats, Floats]:
+def dual_scores(core: Core, cavities: Floats) -> tuple[Floats, Floats]:
     """Multipliers for the marginal constraints, and what they leave each state to gain.
 
     A child's multiplier is minus its cavity. Maximising over b_a given its parent's belief then
     leaves the parent the factor's message.
     """
-    is_parent = np.zeros(len(flat.leg_variable), dtype=bool)
-    is_parent[parent] = True
+    flat, is_parent = core.flat, np.zeros(len(core.flat.leg_variable), dtype=bool)
+    is_parent[core.parent] = True
     multipliers = np.where(core.by_message(is_parent), respond(flat, cavities), -cavities)
     multipliers[~core.alive[core.message_state]] = 0
     multipliers *= core.by_message(flat.counting[flat.leg_factor])
     return multipliers, flat.unary + core.sum_by_state(multipliers)
 
 
-def upper_bound(
-    core: Core, flat: Flat, parent: Ints, cavities: Floats, slopes: Floats | float = 0.0
-) -> float:
+def upper_bound(core: Core, cavities: Floats, slopes: Floats | float = 0.0) -> float:
     """A bound on the maximum of a concave objective, by weak duality, for any cavities.
 
     The objective has the conditional entropies, the roots' entropies, and the linear term `slopes`
     in place of the rest. So it is Bethe's if no variable is a child twice.
     """
-    scores = dual_scores(core, flat, parent, cavities)[1] + slopes
-    roots = excess_entropy(core, flat, parent) < 0
+    scores = dual_scores(core, cavities)[1] + slopes
+    roots = excess_entropy(core) < 0
     best = np.where(roots, core.log_sum_exp(scores), core.max_by_variable(scores))
-    return float(flat.constant + best.sum())
+    return float(core.flat.constant + best.sum())
+
+
+@leaf_kernel
+def _fit_factors(
+    flat: Flat, beliefs: Floats, cavities: Floats, out: Floats, tables: Floats, work: Floats
+) -> None:
+    """Fill each factor's row of `out`, and `tables` with the beliefs unless it is empty.
+
+    Entries that `tables` already has, such as a solver's, are the start of the fit.
+
+    A row holds ⟨b, θ⟩ + H(b) = log Z_a - Σ ⟨b_i, n_i⟩ - KL(b ‖ f_a exp Σ n / Z_a), and the error
+    in the marginals before and after the fit. Only zeros can leave any after.
+    """
+    joint, fitted, target, lack = work[0], work[1], work[2], work[3]
+    written = 0
+    for factor in range(len(flat.schedule)):
+        first, last = flat.leg_start[factor], flat.leg_start[factor + 1]
+        base, size = flat.message_start[first], flat.table_size[factor]
+        starts, spread = flat.message_start[first : last + 1], flat.spread[factor]
+        own, logs = cavities[base : starts[-1]], flat.log_tables[flat.table_start[factor] :]
+        mean_cavity = 0.0
+        for leg in range(first, last):
+            belief = beliefs[flat.state_start[flat.leg_variable[leg]] :]
+            low, high = flat.message_start[leg] - base, flat.message_start[leg + 1] - base
+            mean_cavity += _copy_and_average(belief, target[low:high], own[low:high])
+        if last - first == 2 and spread < MAX_SPREAD and not len(tables):
+            table, rows = flat.tables[flat.table_start[factor] :], starts[1] - base
+            log_z, error, chi_square = _measure_pair(table, flat.band[factor], rows, own, work)
+            value = flat.peak[factor] + log_z - mean_cavity
+            if chi_square > _EPSILON * np.exp(-2 * spread):  # It bounds the divergence.
+                value = _fit_pair(table, logs, flat.band[factor], rows, len(own), work)
+            out[factor, 0], out[factor, 1], out[factor, 2] = value, error, 0.0
+            continue
+
+        log_joint(flat, factor, own, joint)
+        peak = exp_below_peak(joint[:size], fitted)
+        mass, least = total(fitted[:size]), 1.0
+        for entry in range(size):
+            fitted[entry] *= 1 / mass
+            least = min(least, fitted[entry])
+        log_z = peak + np.log(mass)
+        value, violation = log_z - mean_cavity, 0.0
+        error = _shortfall(fitted, size, starts, target, lack)
+        diverges = error * error > _EPSILON * max(least, _EPSILON)  # by more than round-off
+        for entry in range(size if len(tables) else 0):
+            if tables[written + entry] > 0:
+                fitted[entry], diverges = tables[written + entry], True
+        if diverges:
+            if not _fit(fitted, size, starts, target, lack, least == 0) and spread < np.inf:
+                _fill(fitted, size, starts, target, lack, logs, flat.peak[factor] - _DEEPEST)
+            violation = _shortfall(fitted, size, starts, target, lack)
+            # The cavities price a slight violation, but would make nonsense of a large one.
+            priced = violation <= FEASIBLE
+            value = value - 1 if priced else 0.0
+            for entry in range(size):
+                if fitted[entry] > TINY and joint[entry] > -np.inf:
+                    gain = 1 + joint[entry] - log_z if priced else logs[entry]
+                    value += fitted[entry] * (gain - simd.log(fitted[entry]))
+        out[factor, 0], out[factor, 1], out[factor, 2] = value, error, violation
+        for entry in range(size if len(tables) else 0):
+            tables[written + entry] = fitted[entry]
+        written += size
+
+
+@vector_leaf_kernel
+def _copy_and_average(belief: Floats, target: Floats, cavity: Floats) -> float:
+    mean = 0.0
+    for state in range(len(target)):
+        target[state] = belief[state]
+        mean += belief[state] * cavity[state] if belief[state] else 0.0
+    return mean
+
+
+@vector_leaf_kernel
+def _measure_pair(
+    table: Floats, band: int, rows: int, cavities: Floats, work: Floats
+) -> tuple[float, float, float]:
+    """log Z_a, and the largest and the χ² error of the marginals. It leaves u, v, Tv and T'u."""
+    both = len(cavities)
+    scales, products, target = work[0, :both], work[1, :both], work[2]
+    u, v = scales[:rows], scales[rows:]
+    peak = exp_below_peak(cavities[:rows], u) + exp_below_peak(cavities[rows:], v)
+    multiply(table, band, u, v, products[:rows], products[rows:], work[3])
+    mass = 0.0
+    for row in range(rows):
+        mass += u[row] * products[row]
+    worst, chi_square = simd.ordinal(0.0), 0.0
+    for slot in range(both):
+        marginal = scales[slot] * products[slot] * (1 / mass)
+        error = abs(marginal - target[slot])
+        worst = max(worst, simd.ordinal(error))
+        chi_square += error * error / (marginal + TINY)
+    return peak + np.log(mass), simd.from_ordinal(worst), chi_square
+
+
+@vector_leaf_kernel
+def _fit_pair(table: Floats, logs: Floats, band: int, rows: int, both: int, work: Floats) -> float:
+    """⟨b, θ⟩ + H(b) for the fitted b = diag(u) T diag(v) + the product of what is lacking."""
+    u, v, tv, tu = work[0, :rows], work[0, rows:both], work[1, :rows], work[1, rows:both]
+    of_rows, of_cols, cols = work[2, :rows], work[2, rows:both], both - rows
+    for row in range(rows):
+        u[row] = of_rows[row] / tv[row]
+    multiply(table, band, u, v, tv, tu, work[3])
+    for col in range(cols):
+        v[col] = min(v[col], of_cols[col] / tu[col])
+        of_cols[col] = max(of_cols[col] - v[col] * tu[col], 0.0)
+    multiply(table, band, u, v, tv, tu, work[3])
+    value, missing = 0.0, total(of_cols) + TINY
+    for row in range(rows):
+        if of_rows[row] < _NEGLIGIBLE:
+            continue
+        share = min(max(of_rows[row] - u[row] * tv[row], 0.0) / missing, 1.0)
+        line, log_line, scale = table[row * cols :], logs[row * cols :], u[row]
+        for col in range(cols):
+            belief = scale * line[col] * v[col] + share * of_cols[col]
+            value += belief * (log_line[col] - simd.log(belief + TINY))
+    return value
+
+
+@leaf_kernel
+def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> float:
+    """Set `lack` to the target less the table's marginals, and return its largest magnitude."""
+    inner, worst = size, 0.0
+    for leg in range(len(starts) - 1):
+        slot, states = starts[leg] - starts[0], starts[leg + 1] - starts[leg]
+        inner //= states
+        for state in range(states):
+            mass = 0.0
+            for block in range(state * inner, size, states * inner):
+                for entry in range(block, block + inner):
+                    mass += table[entry]
+            lack[slot + state] = target[slot + state] - mass
+            worst = max(worst, abs(lack[slot + state]))
+    return worst
+
+
+@leaf_kernel
+def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) -> None:
+    """Scale each leg's slices in turn towards its target, by a factor of at most `most`."""
+    inner = size
+    for leg in range(len(starts) - 1):
+        slot, states = starts[leg] - starts[0], starts[leg + 1] - starts[leg]
+        inner //= states
+        for state in range(states):
+            mass = TINY
+            for block in range(state * inner, size, states * inner):
+                for entry in range(block, block + inner):
+                    mass += table[entry]
+            ratio = min(target[slot + state] / mass, most)
+            for block in range(state * inner, size, states * inner):
+                for entry in range(block, block + inner):
+                    table[entry] *= ratio
+
+
+@leaf_kernel
+def _fit(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, long: bool) -> bool:
+    """Scale the table within its support towards the target's marginals. True if it gets there."""
+    for _ in range(_SCALING_ROUNDS if long else 1):
+        _scale(table, size, starts, target, 1e100)
+        if _shortfall(table, size, starts, target, lack) < 100 * _EPSILON:
+            return True
+    return False
+
+
+@leaf_kernel
+def _fill(
+    table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, logs: Floats, least: float
+) -> None:
+    """Shrink the slices that are too heavy, and add the product of what the legs then lack.
+
+    That gives the target's marginals exactly, unless log-weights below `least` have to be left out.
+    """
+    _scale(table, size, starts, target, 1.0)
+    _shortfall(table, size, starts, target, lack)
+    missing = TINY
+    for state in range(starts[1] - starts[0]):
+        missing += max(lack[state], 0.0)
+    for entry in range(size):
+        rest, share = entry, missing
+        for leg in range(len(starts) - 2, -1, -1):
+            rest, state = divmod(rest, starts[leg + 1] - starts[leg])
+            share *= min(max(lack[starts[leg] - starts[0] + state], 0.0) / missing, 1.0)
+        table[entry] += share if logs[entry] > least else 0.0

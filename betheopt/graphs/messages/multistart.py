@@ -2,20 +2,19 @@
 
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask, as_floats
 from betheopt.foundations.clock import seconds_left
-from betheopt.foundations.result import Step
+from betheopt.foundations.errors import ModelError
+from betheopt.foundations.result import Result, Step
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.messages import newton
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
-from betheopt.graphs.messages.layout import core_messages, model_messages
-from betheopt.graphs.messages.mesh import best_on_mesh
 from betheopt.graphs.messages.propagation import Propagated, messages_from, propagate
-from betheopt.graphs.messages.starts import extreme_states, leaning_to, other_guesses
+from betheopt.graphs.messages.starts import best_on_mesh, extreme_states, leaning_to, other_guesses
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.presolve.core import Core
 
@@ -66,7 +65,7 @@ class Multistart:
     @property
     def messages(self) -> Floats:
         """The log-messages of `point`, as `warm_start=` takes them."""
-        return model_messages(self.core, self.point)
+        return self.point.model_messages(self.core)
 
     @property
     def envelope(self) -> Floats:
@@ -81,20 +80,17 @@ class Multistart:
         core, start = self.core, self.settings.warm_start
         everywhere, size = np.ones(core.parts, dtype=bool), core.flat.message_start[-1]
         if not isinstance(start, bool):
-            yield self._judged(self._run(core_messages(core, start), everywhere))
+            yield self._judged(self._run(_given_messages(core, start), everywhere))
         elif core.convex:
             yield self._judged(self._run(np.zeros(size), everywhere))
         elif size <= _MAX_SEARCHED or core.attractiveness:
             yield from self._search(everywhere)
         else:
             yield (uniform := self._judged(self._run(np.zeros(size), everywhere)))
-            reached = self._log_weight(core.argmax(uniform.point.log_beliefs))
+            reached = core.log_weight(core.argmax(uniform.point.log_beliefs))
             for states in extreme_states(core):
-                if reached <= self._log_weight(states) > -np.inf:
+                if reached <= core.log_weight(states) > -np.inf:
                     yield self._judged(self._run_from(states, everywhere))
-
-    def _log_weight(self, states: Ints) -> float:
-        return sum(group.log_weight(states) for group in self.core.model.groups)
 
     @property
     def _strength(self) -> float:
@@ -102,8 +98,8 @@ class Multistart:
         return 10.0 if self.core.has_zeros else 2 * self.core.magnitude + 40
 
     def _run_from(self, states: Ints, parts: Mask) -> Propagated:
-        core = self.core
-        return self._run(leaning_to(core, states, self._strength)[core.message_state], parts)
+        leaning = leaning_to(self.core, states, self._strength)
+        return self._run(leaning[self.core.message_state], parts)
 
     def _search(self, everywhere: Mask) -> Iterator[SweptPoint]:
         core = self.core
@@ -126,23 +122,18 @@ class Multistart:
         yield from other_guesses(core, top, self._strength)
         if bottom is None or not core.binary_pairwise:
             rng = np.random.default_rng(0)
-            for _ in range(min(_RANDOM_STARTS, _RANDOM_ENTRIES // core.flat.table_size.sum())):
+            for _ in range(min(_RANDOM_STARTS, _RANDOM_ENTRIES // core.size)):
                 yield 3 * rng.gumbel(size=len(core.alive))
         elif len(core.flat.schedule) <= _MAX_MESH_EDGES:
             yield best_on_mesh(core, bottom, top)
 
     def _run(self, messages: Floats, parts: Mask, sweeps: int = _FIRST_SWEEPS) -> Propagated:
         """Sweep, and then, unless the damping is given, damp any part that may be oscillating."""
-        core, settings, sweeps = self.core, self.settings, min(sweeps, self.sweeps)
-
-        def swept(messages: Floats, damping: float, parts: Mask) -> Propagated:
-            seconds = seconds_left()
-            return propagate(core, messages, settings.tol, sweeps, damping, parts, seconds=seconds)
-
-        run = swept(messages, self.damping or 0.0, parts)
+        core, tol, sweeps = self.core, self.settings.tol, min(sweeps, self.sweeps)
+        run = propagate(core, messages, tol, sweeps, self.damping or 0.0, parts)
         may_damp = self.damping is None and sweeps < self.sweeps
         if may_damp and not run.settled.all() and not core.attractiveness:
-            damped = swept(run.messages, 0.5, ~run.settled)
+            damped = propagate(core, run.messages, tol, sweeps, 0.5, ~run.settled)
             run = damped._replace(sweeps=run.sweeps + damped.sweeps)
         return run._replace(settled=run.settled & parts)
 
@@ -151,10 +142,8 @@ class Multistart:
         self._record("SPA", run.sweeps, point)
         self._tried.append((point.log_beliefs, point.values))
         # Beliefs can settle while messages drift to a zero, but a certificate needs the messages.
-        settled = (point.residual <= 10 * self.settings.tol) & (
-            run.settled | (self.core.cycles > 1)
-        )
-        return SweptPoint(point, settled)
+        at_rest = run.settled | (self.core.cycles > 1)
+        return SweptPoint(point, at_rest & (point.residual <= 10 * self.settings.tol))
 
     def _better(self, old: SweptPoint, new: SweptPoint, settled_first: bool) -> SweptPoint:
         if new is old:
@@ -174,7 +163,7 @@ class Multistart:
         done = batch = _FIRST_SWEEPS
         while not best.settled.all() and done < self.sweeps and seconds_left() > 0:
             if settings.polish:
-                point, found = newton.polish(core, best.point, ~best.settled, settings)
+                point, found = newton.polish(core, best.point, ~best.settled, settings.tol)
                 best = SweptPoint(point, best.settled | found)
                 if found.any():
                     self._record("Newton", 1, point)
@@ -184,15 +173,13 @@ class Multistart:
                 before, best = best.point, self._spliced(best, self._judged(run), ~best.settled)
                 done += batch
                 nearer = best.point.residual.max() < before.residual.max() / 2
-                gain = best.point.value(core) - before.value(core)
-                if not (
-                    settings.polish or nearer or gain > settings.allowed_gap(before.value(core))
-                ):
+                noise = settings.allowed_gap(value := before.value(core))
+                if not (settings.polish or nearer or best.point.value(core) > value + noise):
                     break
         if settings.polish and done > _FIRST_SWEEPS and not best.settled.all():
             # In a spin glass, the fixed point that repels every run often lies near uniform.
             uniform = at_messages(core, messages_from(core, np.zeros(len(core.alive))))
-            point, found = newton.polish(core, uniform, ~best.settled, settings)
+            point, found = newton.polish(core, uniform, ~best.settled, settings.tol)
             if (found := found & (point.values > best.point.values)).any():
                 best = self._spliced(best, SweptPoint(point, found), found)
                 self._record("Newton", 1, best.point)
@@ -203,3 +190,15 @@ class Multistart:
         step = Step(method, sweeps, 0.0, self._clock - began, point.value(self.core), None)
         self.history.append(step)
         self.settings.report(step)
+
+
+def _given_messages(core: Core, start: Any) -> Floats:
+    """The core's share of a user's `warm_start`."""
+    messages = as_floats(start.messages if isinstance(start, Result) else start, "warm_start")
+    size = core.model.flat.message_start[-1]
+    if messages.shape != (size,) or not np.isfinite(messages).all():
+        raise ModelError(
+            "warm_start must be True, False, or a result or the messages of a model with the same "
+            f"structure, which has {size} finite log-messages"
+        )
+    return messages if core.free.all() else messages[core.model_slots]

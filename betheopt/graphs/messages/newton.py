@@ -5,12 +5,11 @@ import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.clock import seconds_left
-from betheopt.foundations.settings import Settings
 from betheopt.foundations.sparse import selection
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
-from betheopt.graphs.messages.propagation import ROUND_OFF
+from betheopt.graphs.messages.propagation import MESSAGE_RESOLUTION
 from betheopt.graphs.messages.updates import log_beliefs, respond
-from betheopt.graphs.model.entries import TableEntries, live_entries
+from betheopt.graphs.model.flat import TableEntries, live_entries
 from betheopt.graphs.presolve.core import Core
 
 _MAX_ENTRIES = 1_000_000
@@ -19,16 +18,14 @@ _STEPS = 40
 _RIDGE = 1e-13  # Zeros can make a whole segment stationary, and the Jacobian singular.
 
 
-def polish(
-    core: Core, point: BeliefPoint, parts: Mask, settings: Settings
-) -> tuple[BeliefPoint, Mask]:
+def polish(core: Core, point: BeliefPoint, parts: Mask, tol: float) -> tuple[BeliefPoint, Mask]:
     """The point with nearby stationary points in `parts`, and the parts where one was found.
 
     A stationary point counts only if it is no worse, since Newton's method also finds saddles.
     """
-    flat, tol = core.flat, settings.tol
-    if flat.table_size.sum() > _MAX_ENTRIES:
+    if core.size > _MAX_ENTRIES:
         return point, np.zeros_like(parts)
+    flat, goal = core.flat, max(1e-4 * tol, MESSAGE_RESOLUTION)
     slots = core.by_message(parts[core.factor_part][flat.leg_factor])
     slots &= core.alive[core.message_state]
     if not 0 < slots.sum() <= _MAX_UNKNOWNS:
@@ -44,7 +41,7 @@ def polish(
         step, error = _step(core, entries, messages, slots)
         setbacks += error > 0.9 * least
         least = min(least, error)
-        if error < max(1e-4 * tol, ROUND_OFF) or setbacks > patience or not np.isfinite(step).all():
+        if error < goal or setbacks > patience or not np.isfinite(step).all():
             break
         messages[slots] += np.clip(step, -reach, reach)
     found = at_messages(core, messages)

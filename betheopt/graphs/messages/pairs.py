@@ -10,13 +10,12 @@ import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.foundations.kernels import kernel, leaf_kernel
+from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
 from betheopt.graphs.model.flat import Flat
 
 MAX_SPREAD = 300.0
 MAX_FIELD = MAX_SPREAD + 40  # Past this, a state is below round-off whatever its messages say.
 
-vector_leaf_kernel = partial(kernel, _nrt=False, fastmath={"reassoc", "contract", "nsz"})
 _inline = partial(vector_leaf_kernel, forceinline=True)
 
 

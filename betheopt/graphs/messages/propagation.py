@@ -1,13 +1,13 @@
 """One run of the sum-product algorithm, from given messages."""
 
 import math
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
 from betheopt.graphs.messages.pairs import (
     MAX_FIELD,
@@ -23,7 +23,7 @@ from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
 
 _ENTRIES_PER_CALL = 20_000_000  # between returns to Python
-ROUND_OFF = 1e-13  # in a log-message
+MESSAGE_RESOLUTION = 1e-13  # A smaller change in a log-message is round-off.
 
 
 class Propagated(NamedTuple):
@@ -51,36 +51,32 @@ def propagate(
     sweeps: int,
     damping: float = 0.0,
     active: Mask | None = None,
-    flat: Flat | None = None,
-    seconds: float = math.inf,
 ) -> Propagated:
     """Sweep each active part until its log-messages move by less than `tol`, or time is up."""
-    flat, deadline = core.flat if flat is None else flat, time.perf_counter() + seconds
+    flat = core.flat
     active = np.ones(core.parts, dtype=bool) if active is None else active.copy()
     # The certificate of a convex part is only as accurate as its messages.
-    tols = np.maximum(np.where(core.cycles <= 1, tol * 1e-4, tol), ROUND_OFF)
+    tols = np.maximum(np.where(core.cycles <= 1, tol * 1e-4, tol), MESSAGE_RESOLUTION)
     spread = flat.spread.max(initial=0) * core.degrees.max(initial=0)
-    if flat is not core.flat or not core.pairwise or spread > MAX_SPREAD:
-        sweeper = _in_logs(core, flat, messages, active, tols, damping)
+    if spread > MAX_SPREAD or not core.pairwise or flat.counting.min(initial=1) < 1:
+        sweeper = _in_logs(core, messages, active, tols, damping)
     elif core.binary_pairwise and not damping:
         sweeper = _in_odds(flat, messages, active, tols)
     else:
         sweeper = _in_weights(core, messages, active, tols, damping)
 
-    batch = 2 * max(1, _ENTRIES_PER_CALL // (2 * int(flat.table_size.sum()) + 1))
+    batch = 2 * max(1, _ENTRIES_PER_CALL // (2 * core.size + 1))
     done = 0
     with progress("sum-product", "sweeps") as report:
-        while active.any() and done < sweeps and time.perf_counter() < deadline:
+        while active.any() and done < sweeps and seconds_left() > 0:
             count = sweeper.advance(done, min(batch, sweeps - done))
             done += count
             report(count)
     return Propagated(sweeper.messages(), ~active, done)
 
 
-def _in_logs(
-    core: Core, flat: Flat, start: Floats, active: Mask, tols: Floats, damping: float
-) -> _SweepKernel:
-    messages, work = start.copy(), workspace(flat)
+def _in_logs(core: Core, start: Floats, active: Mask, tols: Floats, damping: float) -> _SweepKernel:
+    flat, messages, work = core.flat, start.copy(), workspace(core.flat)
 
     def advance(done: int, count: int) -> int:
         beliefs = log_beliefs(flat, messages)

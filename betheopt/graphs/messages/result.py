@@ -13,8 +13,7 @@ from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import MaybeNone, Result, Status, Step
 from betheopt.foundations.settings import Settings
-from betheopt.graphs.messages.beliefs import BeliefPoint
-from betheopt.graphs.messages.layout import model_messages
+from betheopt.graphs.messages.beliefs import BeliefPoint, upper_bound
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.model.factor_marginals import FactorMarginals
 from betheopt.graphs.presolve.core import Core
@@ -73,12 +72,13 @@ class FactorGraphResult(GraphResult):
 
 
 class JudgedPoint(NamedTuple):
-    """A point of a model, and the verdict on it."""
+    """A point of a model, and the verdict on it. Side constraints tilt it by `multipliers`."""
 
     core: Core
     point: BeliefPoint
-    gap: float | None
-    status: Status
+    gap: float | None = None
+    status: Status = "unconverged"
+    multipliers: Floats | None = None
 
     @property
     def value(self) -> float:
@@ -97,14 +97,23 @@ def bound_theorem(core: Core) -> str | None:
 
 
 def judged(
-    core: Core, point: BeliefPoint, stationary: bool, settings: Settings, bound: float
+    core: Core,
+    point: BeliefPoint,
+    stationary: bool,
+    settings: Settings,
+    duals: Iterable[BeliefPoint] = (),
+    slack: float = 0.0,
 ) -> JudgedPoint:
-    """A convex problem is judged by `bound`, an upper bound on log Z_B; any other is not."""
-    value = point.value(core)
-    gap = abs(bound - value) if core.convex else None
+    """A convex problem is judged by its gap, and any other by whether it is `stationary`.
+
+    The upper bound is the least that `point` or one of `duals` gives, plus `slack`.
+    """
+    value, gap = point.value(core), None
+    if core.convex:
+        gap = abs(min(upper_bound(core, dual.cavities) for dual in (point, *duals)) + slack - value)
     passes = stationary if gap is None else gap <= settings.allowed_gap(value)
     if not (passes and point.violation.max(initial=0) <= max(10 * settings.tol, 1e-12)):
-        return JudgedPoint(core, point, gap, "unconverged")
+        return JudgedPoint(core, point, gap)
     return JudgedPoint(core, point, gap, "stationary" if gap is None else "optimal")
 
 
@@ -114,7 +123,7 @@ def report(
     constrained: bool = False,
     get_problem: Callable[[], Any] | None = None,
 ) -> FactorGraphResult:
-    core, point, gap, status = outcome
+    core, point, gap, status, _ = outcome
     return FactorGraphResult(
         log_z_bethe=outcome.value,
         marginals=core.model.by_variable(np.exp(point.log_beliefs)),
@@ -125,7 +134,7 @@ def report(
         bound=None if constrained else bound_theorem(core),
         constrained=constrained,
         at_vertex=point.at_vertex(core),
-        messages=model_messages(core, point),
+        messages=point.model_messages(core),
         model=core.model,
         get_problem=get_problem,
     )

@@ -1,21 +1,13 @@
 """The sum-product algorithm as a verb."""
 
-import math
-
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.settings import Settings, check_damping
-from betheopt.graphs.messages.beliefs import made_feasible, upper_bound
+from betheopt.graphs.messages.beliefs import made_feasible
 from betheopt.graphs.messages.multistart import SWEEPS, Multistart
-from betheopt.graphs.messages.result import (
-    FactorGraphResult,
-    JudgedPoint,
-    infeasible,
-    judged,
-    report,
-)
+from betheopt.graphs.messages.result import FactorGraphResult, infeasible, judged, report
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.presolve.padding import without_padding
+from betheopt.graphs.presolve.core import presolved
 from betheopt.graphs.presolve.support import Infeasible
 
 
@@ -30,25 +22,22 @@ def spa(model: FactorGraph, settings: Settings, damping: float | None = None) ->
     """
     check_damping(damping)
     try:
-        core = without_padding(model)
+        core = presolved(model)
         core.check_feasible()
         runs = Multistart(core, settings, settings.max_iters or SWEEPS, damping)
-        point, bound = runs.point, math.inf
-        if core.convex:
-            bound = upper_bound(core, core.flat, core.parent, point.cavities)
-        outcome = judged(core, point, bool(runs.settled.all()), settings, bound)
+        outcome = judged(core, runs.point, bool(runs.settled.all()), settings)
         if outcome.converged:
             return report(outcome, runs.history)
-        feasible = made_feasible(core, point)
+        feasible = made_feasible(core, runs.point)
     except Infeasible as reason:
         return infeasible(model, reason)
     if seconds_left() <= 0:
         advice = "a larger max_seconds"
     else:
         advice = "a larger max_iters" if settings.max_iters else "a larger tol or damping"
-    best = feasible and judged(core, feasible, False, settings, bound)
+    best = feasible and judged(core, feasible, False, settings, [runs.point])
     raise ConvergenceError(
         f"the sum-product algorithm reached no fixed point; try {advice}, or bo.solve, "
         "which does not need one",
-        best and report(JudgedPoint(*best[:3], "unconverged"), runs.history),
+        best and report(best._replace(status="unconverged"), runs.history),
     )

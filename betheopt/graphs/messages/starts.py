@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import entr
 
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.graphs.counting.cuts import heaviest_by_cut
 from betheopt.graphs.counting.elimination import heaviest
 from betheopt.graphs.messages.beliefs import BeliefPoint
 from betheopt.graphs.messages.mean_field import local_maximum, mean_field, point_mass
+from betheopt.graphs.model.flat import Group
 from betheopt.graphs.presolve.core import Core
 
 _MAX_CUT_ENTRIES = 2**23
@@ -16,6 +18,8 @@ _MAX_ELIMINATED = 500  # variables
 _ELIMINATION_SECONDS = 0.05  # as predicted, so the choice is the same on every machine
 SMALL_ENTRIES = 1_000  # so few that cone programs from another start cost little
 _STRONG = 2.0  # a log-weight
+_MESH_POINTS = 9
+_MAX_COUPLING = 15.0  # Beyond this the closed form cancels, and the pair is rigid anyway.
 
 
 def extreme_states(core: Core) -> tuple[Ints, Ints]:
@@ -40,7 +44,7 @@ def cut_states(core: Core) -> Ints | None:
 
 def heavy_states(core: Core, preference: Floats) -> Ints | None:
     """The heaviest configuration if it is quick to find, or else a locally heaviest one."""
-    states = cut_states(core) if core.flat.table_size.sum() <= _MAX_CUT_ENTRIES else None
+    states = cut_states(core) if core.size <= _MAX_CUT_ENTRIES else None
     if states is None and len(core.free) <= _MAX_ELIMINATED:
         states = heaviest(core, _ELIMINATION_SECONDS)
     if states is not None:
@@ -70,9 +74,46 @@ def second_opinion(core: Core, point: BeliefPoint, strength: float) -> Floats | 
     """
     if core.attractiveness or (states := heavy_states(core, point.log_beliefs)) is None:
         return None
-    suspected = core.flat.table_size.sum() <= SMALL_ENTRIES and core.magnitude > _STRONG
+    suspected = core.size <= SMALL_ENTRIES and core.magnitude > _STRONG
     beaten = mean_field(core, point_mass(core, states)) > point.value(core) + 1e-6
     if beaten or (suspected and not core.has_zeros):
         return leaning_to(core, states, strength)
     # Zeros trap the messages at vertices, whatever lies between them.
     return np.zeros(len(core.alive)) if suspected and point.at_vertex(core) else None
+
+
+def best_on_mesh(core: Core, bottom: Floats, top: Floats) -> Floats:
+    """The best log-beliefs on a mesh between two fixed points, which bracket all the others.
+
+    The objective of an attractive binary pairwise model is supermodular in the variables' beliefs
+    (Korč, Kolmogorov and Lampert; Weller and Jebara), so one minimum cut finds that point.
+    """
+    flat, variables = core.flat, len(core.degrees)
+    # Even steps in arcsin √q are finest near 0 and 1, where the entropy bends most.
+    low, high = np.arcsin(np.exp(np.array([bottom[1::2], top[1::2]]) / 2))
+    q = np.clip(np.sin(np.linspace(low, high, _MESH_POINTS, axis=1)) ** 2, 1e-12, 1 - 1e-12)
+    field = np.diff(np.maximum(flat.unary, core.floor).reshape(-1, 2))
+    unary = field * q + (1 - core.degrees[:, None]) * (entr(q) + entr(1 - q))
+
+    ends = flat.leg_variable.reshape(-1, 2)
+    t00, t01, t10, t11 = flat.log_tables.reshape(-1, 4)[flat.table_start // 4].T[:, :, None, None]
+    left, right = q[ends[:, 0], :, None], q[ends[:, 1], None, :]
+    coupling = t00 + t11 - t01 - t10
+    both = _best_overlap(left, right, np.clip(coupling, -_MAX_COUPLING, _MAX_COUPLING))
+    pairs = (t10 - t00) * left + (t01 - t00) * right + coupling * both
+    for belief in (both, left - both, right - both, 1 - left - right + both):
+        pairs += entr(np.maximum(belief, 0))
+
+    sizes, flips = np.full(variables, _MESH_POINTS), np.zeros(variables, dtype=bool)
+    points = heaviest_by_cut(sizes, unary.ravel(), [Group(ends, pairs)], flips)
+    best = q[np.arange(variables), points]
+    return np.log(np.column_stack([1 - best, best])).ravel()
+
+
+def _best_overlap(left: Floats, right: Floats, coupling: Floats) -> Floats:
+    """b(1, 1) in the table with these marginals whose log odds ratio is `coupling`."""
+    alpha = np.expm1(coupling)
+    middle, product = 1 + alpha * (left + right), (1 + alpha) * left * right
+    root = np.sqrt(np.maximum(middle**2 - 4 * alpha * product, 0))
+    overlap = 2 * product / np.maximum(middle + root, 1e-300)
+    return np.clip(overlap, left + right - 1, np.minimum(left, right))

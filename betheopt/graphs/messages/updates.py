@@ -9,8 +9,8 @@ import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Mask
-from betheopt.foundations.kernels import leaf_kernel
-from betheopt.graphs.messages.pairs import exp_below_peak, multiply, vector_leaf_kernel
+from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
+from betheopt.graphs.messages.pairs import exp_below_peak, multiply
 from betheopt.graphs.model.flat import Flat
 
 _UNDERFLOW = 1e-280

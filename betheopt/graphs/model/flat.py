@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners, ranges
 from betheopt.foundations.kernels import kernel, leaf_kernel
 
-_FEWEST_BANDED = 64  # entries
+_UNSET = np.empty(0)  # until `with_tables` is called
+_FEWEST_BANDED = 64  # entries; a smaller table is multiplied as quickly in full
 
 
 class Group(NamedTuple):
@@ -48,20 +50,20 @@ class Flat(NamedTuple):
     leg_variable: Ints
     leg_factor: Ints
     message_start: Ints  # by leg
-    table_start: Ints  # by factor, into `log_tables` and `tables`; shared tables are stored once
-    table_size: Ints
-    log_tables: Floats
-    tables: Floats  # exp(log_table - peak)
-    peak: Floats  # by factor, the largest log-weight
-    spread: Floats  # by factor, the largest log-weight less the smallest
-    band: Ints  # by factor; see `_band`
-    counting: Floats  # by factor, the weight of its entropy: 1 for Bethe's
     incident_start: Ints  # by variable, into `incident`
     incident: Ints  # legs
     schedule: Ints  # the factors in breadth-first order, part by part
     part_start: Ints  # into `schedule`
     variable_part: Ints
     parent: Ints  # by factor, the leg through which the search reached it
+    table_size: Ints
+    counting: Floats  # by factor, the weight of its entropy: 1 for Bethe's
+    table_start: Ints = _UNSET  # by factor, into the next two; shared tables are stored once
+    log_tables: Floats = _UNSET
+    tables: Floats = _UNSET  # exp(log_table - peak)
+    peak: Floats = _UNSET  # by factor, the largest log-weight
+    spread: Floats = _UNSET  # by factor, the largest log-weight less the smallest
+    band: Ints = _UNSET  # by factor; see `_band`
 
     def message_states(self) -> Ints:
         """The state that each entry of a message is about."""
@@ -76,9 +78,17 @@ class Flat(NamedTuple):
         start = offsets(self.table_size)[:-1] if start is None else start
         rows = np.diff(self.message_start)[self.leg_start[:-1]]
         square = (np.diff(self.leg_start) == 2) & (rows**2 == self.table_size)
-        tables, peak, spread, band = _summaries(log_tables, start, self.table_size, square)
-        own = self._replace(table_start=start, log_tables=log_tables, tables=tables)
-        return own._replace(peak=peak, spread=spread, band=band)
+        shifted, (peak, spread) = np.empty_like(log_tables), np.empty((2, len(start)))
+        band = np.full(len(start), -1)
+        _summarise(log_tables, start, self.table_size, square, shifted, peak, spread, band)
+        own = self._replace(table_start=start, log_tables=log_tables, peak=peak, spread=spread)
+        return own._replace(tables=np.exp(shifted, out=shifted), band=band)
+
+    def interactions(self) -> sp.csr_array:
+        """The graph that joins two variables if they share a factor."""
+        legs, shape = self.leg_variable, (len(self.schedule), len(self.variable_part))
+        scopes = sp.csr_array((np.ones(len(legs)), legs, self.leg_start), shape)
+        return sp.csr_array(scopes.T @ scopes)
 
 
 def flatten(cardinalities: Ints, groups: Sequence[Group]) -> Flat:
@@ -101,41 +111,17 @@ def flatten(cardinalities: Ints, groups: Sequence[Group]) -> Flat:
         )
     )
     log_tables = np.concatenate([np.empty(0), *(row.ravel() for row in rows)])
-    table_size = np.repeat(sizes, counts)
-    is_square = [group.log_tables.shape[1:-1] == group.log_tables.shape[2:] for group in joint]
-    square = np.repeat(np.array(is_square, dtype=bool), counts) & (arities == 2)
 
     leg_start = offsets(arities)
     leg_variable = _joined(group.scopes.ravel() for group in joint)
     leg_factor = np.repeat(np.arange(len(arities)), arities)
-    incident_start, incident = adjacency(leg_variable, len(cardinalities))
-    return Flat(
-        constant,
-        state_start,
-        unary,
-        leg_start,
-        leg_variable,
-        leg_factor,
-        offsets(cardinalities[leg_variable]),
-        table_start,
-        table_size,
-        log_tables,
-        *_summaries(log_tables, table_start, table_size, square),
-        np.ones(len(arities)),
-        incident_start,
-        incident,
-        *_breadth_first(leg_start, leg_variable, leg_factor, incident_start, incident),
-    )
-
-
-def _summaries(
-    log_tables: Floats, start: Ints, size: Ints, square: Mask
-) -> tuple[Floats, Floats, Floats, Ints]:
-    """The fields `tables`, `peak`, `spread` and `band`."""
-    shifted, peak, spread = np.empty_like(log_tables), np.empty(len(start)), np.empty(len(start))
-    band = np.full(len(start), -1)
-    _summarise(log_tables, start, size, square, shifted, peak, spread, band)
-    return np.exp(shifted, out=shifted), peak, spread, band
+    legs = leg_start, leg_variable, leg_factor
+    incidence = adjacency(leg_variable, len(cardinalities))
+    graph = *legs, offsets(cardinalities[leg_variable]), *incidence
+    walk = _breadth_first(*legs, *incidence)
+    by_factor = sizes.repeat(counts), np.ones(len(arities))
+    flat = Flat(constant, state_start, unary, *graph, *walk, *by_factor)
+    return flat.with_tables(log_tables, table_start)
 
 
 def adjacency(owners: Ints, count: int) -> tuple[Ints, Ints]:
@@ -144,12 +130,6 @@ def adjacency(owners: Ints, count: int) -> tuple[Ints, Ints]:
     items = np.empty_like(owners)
     _distribute(owners, start.copy(), items)
     return start, items
-
-
-def ranges(start: Ints, size: Ints) -> Ints:
-    """The concatenation of every range(start, start + size)."""
-    ends = offsets(size)
-    return np.arange(ends[-1]) + np.repeat(start - ends[:-1], size)
 
 
 def _joined(arrays: Iterable[Ints]) -> Ints:
@@ -245,3 +225,46 @@ def enqueue(flat: Flat, variable: int, queue: Ints, pending: int, queued: Mask) 
             queued[factor], queue[pending] = True, factor
             pending += 1
     return pending
+
+
+class TableEntries(NamedTuple):
+    """Some entries of the factors of two or more variables.
+
+    Attributes:
+        number: Each entry's place when all tables are laid end to end.
+        factor: Its factor.
+        log_weights: Its log-weight.
+        incidence: A row for each entry, with a 1 at its state in each leg's message.
+    """
+
+    number: Ints
+    factor: Ints
+    log_weights: Floats
+    incidence: sp.csr_array
+
+    def subset(self, kept: Mask) -> "TableEntries":
+        return self if kept.all() else TableEntries(*(column[kept] for column in self))
+
+    def slot(self, flat: Flat, legs: Ints) -> Ints:
+        """Each entry's place in the message of one leg of its factor."""
+        position = (legs - flat.leg_start[:-1])[self.factor]
+        return self.incidence.indices[self.incidence.indptr[:-1] + position]
+
+
+def live_entries(flat: Flat) -> TableEntries:
+    """The entries of positive weight whose states are all alive."""
+    first = offsets(flat.table_size)
+    factor, sizes = owners(first), np.diff(flat.message_start)
+    number, arity = np.arange(len(factor)), np.diff(flat.leg_start)[factor]
+    rest, row_start = number - first[factor], offsets(arity)
+    slots = np.empty(row_start[-1], dtype=np.int64)
+    for from_end in range(1, arity.max(initial=0) + 1):
+        rows = np.flatnonzero(arity >= from_end)
+        legs = flat.leg_start[factor[rows] + 1] - from_end
+        rest[rows], states = np.divmod(rest[rows], sizes[legs])
+        slots[row_start[rows + 1] - from_end] = flat.message_start[legs] + states
+    shape = len(factor), flat.message_start[-1]
+    incidence = sp.csr_array((np.ones(len(slots)), slots, row_start), shape=shape)
+    logs = flat.own_tables()
+    live = logs + incidence @ flat.unary[flat.message_states()] > -np.inf
+    return TableEntries(number, factor, logs, incidence).subset(live)

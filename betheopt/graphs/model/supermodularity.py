@@ -13,7 +13,7 @@ from betheopt.foundations.report import Summary
 from betheopt.foundations.sparse import two_colouring
 from betheopt.graphs.model.flat import Group
 
-_ROUNDING = 1e-14  # relative to the logarithms compared
+_ROUNDING = 1e-14  # of a second difference, relative to its four logarithms
 _MAX_SUPPORT = 2**15  # A table with zeros needs every pair of its positive entries compared.
 _MAX_ARITY = 10  # and every way of reversing its variables tried
 

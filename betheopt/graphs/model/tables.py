@@ -102,9 +102,8 @@ def stack_of_singles(
 def _checked(scopes: Ints, tables: Floats, names: Names, in_logs: bool, items: Ints) -> GivenGroup:
     shape = tables.shape[1:]
     same_arity = len(shape) == scopes.shape[1]
-    for scope in (scopes[np.nonzero(names.sizes[scopes] != shape)[0]] if same_arity else scopes)[
-        :1
-    ]:
+    misfits = scopes[np.nonzero(names.sizes[scopes] != shape)[0]] if same_arity else scopes
+    for scope in misfits[:1]:
         raise ModelError(
             f"factor {items[0]} has shape {shape}, but its variables "
             f"{[*map(names.label, scope.tolist())]} have {names.sizes[scope].tolist()} states"

@@ -1,19 +1,23 @@
 """Presolve: what is left of a factor graph without its impossible states and fixed variables."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.kernels import kernel
+from betheopt.foundations.ordering import Order, elimination_order
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.model.flat import Flat, Group, ranges
+from betheopt.graphs.model.flat import Flat, Group
 from betheopt.graphs.model.supermodularity import Attractiveness, classify
-from betheopt.graphs.presolve.offsets import has_offsets, without_offsets
-from betheopt.graphs.presolve.ordering import Order, search
 from betheopt.graphs.presolve.support import Infeasible, live_states, valid_configuration
+
+_HUGE = 1e4  # A larger log-weight on a whole table would round the messages away.
+_PADDING = 1e7  # An entry this far below its table's largest is probably meant as a zero.
 
 
 class Slice(NamedTuple):
@@ -46,12 +50,24 @@ class Core:
             raise Infeasible(f"The zeros leave variable {label!r} no possible state.")
         self.free = choices > 1
         reduced = model if self.free.all() else model.with_groups(self.sliced(model.groups))
-        if any(map(has_offsets, reduced.groups)):
-            reduced = model.with_groups(without_offsets(reduced.groups))
+        if len(groups := [*_recentred(reduced.groups)]) > len(reduced.groups):
+            reduced = model.with_groups(groups)
         self.groups = reduced.groups
-        self.flat = reduced.flat
-        self.flat = self.flat._replace(unary=np.where(self.alive, self.flat.unary, -np.inf))
+        self.flat = reduced.flat._replace(unary=np.where(self.alive, reduced.flat.unary, -np.inf))
         self.parts = len(self.flat.part_start) - 1
+
+    def replaced(self, **fields: Any) -> "Core":
+        """A copy whose `flat` has other weights, with the same zeros."""
+        core = copy(self)
+        core.flat = self.flat._replace(**fields)
+        if "log_tables" in fields:
+            core.flat = core.flat.with_tables(core.flat.log_tables, fields.get("table_start"))
+        return core
+
+    @cached_property
+    def size(self) -> int:
+        """The entries of all factors of several variables."""
+        return int(self.flat.table_size.sum())
 
     @cached_property
     def attractiveness(self) -> Attractiveness:
@@ -105,13 +121,12 @@ class Core:
     @cached_property
     def order(self) -> Order:
         """The best elimination order found."""
-        return search(self.flat)
+        return elimination_order(self.flat.interactions(), self.cardinalities)
 
     @cached_property
     def message_state(self) -> Ints:
         """The state that each entry of a message is about."""
-        variables = self.flat.leg_variable
-        return ranges(self.first_state[variables], self.cardinalities[variables])
+        return self.flat.message_states()
 
     @cached_property
     def factor_part(self) -> Ints:
@@ -123,6 +138,19 @@ class Core:
         first = offsets([len(group.scopes) * (group.arity > 1) for group in self.model.groups])
         joint = (first[part.group] + part.rows for part in self._slices if part.free.sum() > 1)
         return np.concatenate([first[:0], *joint])
+
+    @cached_property
+    def model_legs(self) -> Ints:
+        """The leg of `model.flat` that each leg is."""
+        flat = self.model.flat
+        legs = ranges(flat.leg_start[self.origin], np.diff(flat.leg_start)[self.origin])
+        return legs[self.free[flat.leg_variable[legs]]]
+
+    @property
+    def model_slots(self) -> Ints:
+        """The same for each entry of a message."""
+        first = self.model.flat.message_start[self.model_legs]
+        return ranges(first, np.diff(self.flat.message_start))
 
     @cached_property
     def _slices(self) -> list[Slice]:
@@ -223,6 +251,48 @@ class Core:
         """Raise `Infeasible` if a short search proves Z = 0. On a tree, presolve has done so."""
         if self.has_zeros and self.cycles.any():
             self.round(self.flat.unary)
+
+
+def presolved(model: FactorGraph) -> Core:
+    """The core, with zeros for log-weights such as -1e9, which would swamp all round-off.
+
+    They stay unless some configuration avoids them, and is heavier than any that does not.
+
+    Raises:
+        Infeasible: If a variable has no possible state.
+    """
+    core = Core(model)
+    if 2 * core.magnitude < _PADDING:
+        return core
+    groups, most, least_drop = [], np.log(model.cardinalities).sum(), np.inf
+    for scopes, logs in model.groups:
+        drops = (peaks := _peaks(logs)) - logs
+        groups.append(Group(scopes, np.where(drops < _PADDING, logs, -np.inf)))
+        most += peaks.sum() * len(scopes) / len(logs)
+        least_drop = min(least_drop, drops.min(initial=np.inf, where=drops >= _PADDING))
+    with suppress(Infeasible):
+        bare = Core(model.with_groups(groups))
+        states = bare.round(bare.flat.unary) if least_drop < np.inf else None
+        if states is not None and most - bare.log_weight(states) < least_drop / 100:
+            bare.model = model  # Results keep the user's factors and their order.
+            return bare
+    return core
+
+
+def _peaks(logs: Floats) -> Floats:
+    return logs.max(axis=tuple(range(1, logs.ndim)), keepdims=True)
+
+
+def _recentred(groups: Sequence[Group]) -> Iterator[Group]:
+    """The same product, with each huge peak moved into a factor of no variables."""
+    for scopes, logs in groups:
+        # The first entries rule that out at once in nearly every model.
+        if scopes.size and np.abs(logs.reshape(len(logs), -1)[:, 0]).max() > _HUGE:
+            peaks = np.nan_to_num(_peaks(logs), neginf=0)
+            if (huge := np.where(np.abs(peaks) > _HUGE, peaks, 0.0)).any():
+                yield Group(scopes[:, :0], huge.ravel())
+                logs = logs - huge
+        yield Group(scopes, logs)
 
 
 def _at_fixed(stack: Floats, part: Slice, states: Ints) -> tuple[Floats, tuple[Ints, ...]]:

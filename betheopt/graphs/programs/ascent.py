@@ -2,135 +2,189 @@
 
 Each program maximises a concave function that lies below the Bethe objective and touches it at the
 last beliefs, and the solver's beliefs are the next point. If no part has two cycles, that function
-is the objective, and one program is enough.
+is the objective, and one program is enough. Each solution is judged by our own duality gap, and
+never by the solver's status.
 """
 
 import math
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
+from betheopt.conic.sequence import Verdict
 from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
-from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
-from betheopt.foundations.progress import progress
-from betheopt.foundations.result import Step
+from betheopt.foundations.result import MaybeNone, Step
 from betheopt.foundations.settings import Settings
-from betheopt.graphs.messages.beliefs import BeliefPoint
-from betheopt.graphs.messages.factor_beliefs import FEASIBLE
-from betheopt.graphs.messages.result import JudgedPoint
+from betheopt.graphs.messages import newton
+from betheopt.graphs.messages.beliefs import BeliefPoint, evaluate, upper_bound
+from betheopt.graphs.messages.result import JudgedPoint, judged
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.programs.program import TangentProgram
 from betheopt.graphs.programs.side_constraints import SideConstraints
-from betheopt.graphs.programs.step import POLISH_REACH, TangentStep, take_step, verdict
 
 STILL = 100  # times `tol`: beliefs that move less than this are stationary
+_POLISH_REACH = 1e-3  # the most that any belief may move after the solver
+_GOAL = 1e-6  # The programs themselves must get the value this near, relatively.
+_ROUGH = 1e-4  # A larger relative gap, or error in a constraint, is no round-off.
 _ACCURACIES = (1e-8, 1e-10, 1e-12)  # asked of the solver, each when the last gets no further
-_PROGRAMS = 500  # from one start
 _LEAST_TANGENT = -35.0  # A lower log-belief would only spoil the scaling of the costs.
 
 
-@dataclass
-class ProgramLog:
-    """What the programs of one solve leave behind. Only a convex model's steps have a gap."""
+class SolvedProgram(NamedTuple):
+    """A program, the verdict that `follow` reads, and its point if that is one of the model's."""
 
-    convex: bool
-    history: list[Step] = field(default_factory=list)
-    problem: cp.Problem | None = None
-    failure: str = ""
+    problem: cp.Problem
+    verdict: Verdict
+    outcome: JudgedPoint | None
 
 
-class Ascent:
-    """Cone programs on one model. `highest` is the best feasible point that they have met."""
+class _TangentStep(NamedTuple):
+    """One program's solution. `descend` reads the fields from `objective` to `importance`.
 
-    def __init__(
-        self, core: Core, settings: Settings, log: ProgramLog, side: SideConstraints | None = None
-    ) -> None:
-        self.core, self.settings, self.log, self.side = core, settings, log, side
-        self.highest: JudgedPoint | None = None
+    Attributes:
+        solved: The point, of the tilted model if there are side constraints.
+        slack: What side constraints add to that model's upper bounds.
+        gap: How far the program's optimum can be above the point.
+        move: How far the beliefs are from those of the tangents.
+        row: Its row of the history.
+    """
 
-    @property
-    def spent(self) -> bool:
-        """Whether `max_iters` or `max_seconds` has run out."""
-        return len(self.log.history) == self.settings.max_iters or seconds_left() <= 0
+    solved: JudgedPoint
+    slack: float
+    gap: float
+    move: float
+    objective: float
+    term: Floats
+    next_term: Floats
+    importance: Floats
+    row: Step | MaybeNone = None
 
-    def remember(self, core: Core, point: BeliefPoint, gap: float | None = None) -> None:
-        better = self.highest is None or point.value(core) > self.highest.value
-        if better and point.violation.max(initial=0) <= FEASIBLE:
-            self.highest = JudgedPoint(core, point, gap, "unconverged")
 
-    def confirm(self, fixed: BeliefPoint) -> JudgedPoint | None:
-        """One program that starts at a fixed point of the messages. None if it does not pass."""
-        core, settings = self.core, self.settings
-        if self.spent:
-            return None
-        prune = settings.working_set
-        program = TangentProgram(core, core.flat, core.parent, fixed.cavities, prune=prune)
+def goal(core: Core, value: float, tol: float = 0.0) -> float:
+    """The error in a value that the programs may leave. A small value may have many terms."""
+    return max(_GOAL, tol) * max(1.0, abs(value), len(core.degrees))
+
+
+def ascend_from(
+    core: Core, point: BeliefPoint, settled: bool, settings: Settings
+) -> Iterator[SolvedProgram]:
+    """The programs from a point of the sweeps. The solver starts there if it is a fixed point."""
+    if settled:
+        with suppress(ConvergenceError):  # The cold programs may still succeed.
+            program = TangentProgram(core, point.cavities, prune=settings.working_set)
+            step = _solve(program, point.log_beliefs, settings, _ACCURACIES[0])
+            outcome, _ = _verdict(step, step.move <= STILL * settings.tol, settings, point)
+            verdict = Verdict(step.row, outcome.converged, True)
+            yield SolvedProgram(program.problem, verdict, outcome)
+    yield from ascend(core, point.log_beliefs, settings)
+
+
+def ascend(
+    core: Core, guess: Floats, settings: Settings, side: SideConstraints | None = None
+) -> Iterator[SolvedProgram]:
+    """The programs from the log-beliefs `guess`, ever more accurate while that is of use.
+
+    Raises:
+        ConvergenceError: If the solver fails at the last accuracy.
+    """
+    program, term = TangentProgram(core, side=side), core.finite(core.normalised(guess))
+
+    def solve_at(accuracy: float, term: Floats) -> _TangentStep:
+        logs = core.normalised(np.maximum(core.normalised(term), _LEAST_TANGENT))
+        return _solve(program, logs, settings, accuracy)._replace(term=term)
+
+    for accuracy in _ACCURACIES:
+        within, previous, best = _POLISH_REACH, math.inf, math.inf
         try:
-            step = self._step(program, fixed.log_beliefs, _ACCURACIES[0])
-        except ConvergenceError as error:
-            self.log.failure = str(error)
-            return None
-        outcome, _ = verdict(step, step.move <= STILL * settings.tol, settings, fixed)
-        return outcome if outcome.converged else None
+            for step in descend(partial(solve_at, accuracy), term):
+                # The value's error is of second order in the move.
+                stalled = abs(step.objective - previous) <= settings.allowed_gap(step.objective)
+                limit = max(math.sqrt(settings.tol) / 10 * stalled, STILL * settings.tol)
+                still, previous = step.move <= limit, step.objective
+                outcome, sharp = step.solved, False
+                if still or step.move <= within:
+                    within, (outcome, sharp) = step.move / 3, _verdict(step, still, settings)
+                verdict = Verdict(step.row, outcome.converged and sharp, step.objective < best)
+                yield SolvedProgram(program.problem, verdict, outcome)
+                if verdict.is_progress or still or outcome.converged:
+                    best, term = step.objective, step.next_term
+                if still or outcome.converged:
+                    break
+        except ConvergenceError:
+            if accuracy == _ACCURACIES[-1]:
+                raise
 
-    def climb(self, guess: Floats) -> JudgedPoint | None:
-        """Programs from the log-beliefs `guess` until one passes. None if none does."""
-        term, passed = self.core.finite(self.core.normalised(guess)), None
-        for accuracy in _ACCURACIES:
-            if self.spent:
-                break
-            outcome, final, term = self._climb(term, accuracy)
-            passed = outcome or passed
-            if final:
-                break
-        return passed
 
-    @cached_property
-    def _program(self) -> TangentProgram:
-        core, side = self.core, self.side.on if self.side else None
-        return TangentProgram(core, core.flat, core.parent, side=side)
+def _solve(
+    program: TangentProgram, logs: Floats, settings: Settings, accuracy: float
+) -> _TangentStep:
+    """Solve with tangents at `logs`. A point that needs more than mending is no solution."""
+    polytope, side, steps = program.polytope, program.side, {}
 
-    def _climb(self, term: Floats, accuracy: float) -> tuple[JudgedPoint | None, bool, Floats]:
-        """At one accuracy: what passed, whether more accuracy is useless, and where it ended."""
-        core, settings, program = self.core, self.settings, self._program
+    def step() -> _TangentStep:
+        if (key := polytope.beliefs.value.tobytes()) not in steps:
+            steps[key] = _measured(program, logs)
+        return steps[key]
 
-        def solve_at(term: Floats) -> TangentStep:
-            logs = core.normalised(np.maximum(core.normalised(term), _LEAST_TANGENT))
-            return self._step(program, logs, accuracy)._replace(term=term)
+    def plausible() -> bool:
+        inside = all(constraint.violation() <= _ROUGH for constraint in polytope.constraints)
+        if not inside or (side and not side.form.is_met(side.x.value)):
+            return False
+        mended = (found := step()).solved.point.residual.max() <= _POLISH_REACH
+        return mended and found.gap <= goal(program.core, found.objective, _ROUGH)
 
-        within, previous, best = POLISH_REACH, math.inf, math.inf
-        try:
-            with progress("cone programs", "programs") as advance:
-                for step in islice(descend(solve_at, term), _PROGRAMS):
-                    advance()
-                    if step.objective < best:
-                        best, term = step.objective, step.next_term
-                    # The value's error is of second order in the move.
-                    stalled = abs(step.objective - previous) <= settings.allowed_gap(step.objective)
-                    limit = max(math.sqrt(settings.tol) / 10 * stalled, STILL * settings.tol)
-                    still, previous = step.move <= limit, step.objective
-                    if still or step.move <= within:
-                        within = step.move / 3
-                        outcome, sharp = verdict(step, still, settings)
-                        if outcome.converged:
-                            return outcome, sharp, step.next_term
-                    if still or self.spent:
-                        return None, False, step.next_term
-        except ConvergenceError as error:
-            self.log.failure = str(error)
-            return None, False, term
-        return None, True, term
+    run, found = program.solve(logs, settings, plausible, accuracy), step()
+    return found._replace(row=run.step(-found.objective, found.solved.gap))
 
-    def _step(self, program: TangentProgram, logs: Floats, accuracy: float) -> TangentStep:
-        step, run = take_step(program, self.side, logs, self.settings, accuracy)
-        gap = step.gap if self.log.convex else None
-        self.log.problem = program.problem
-        self.log.history.append(run.step(-step.objective, gap))
-        self.settings.report(self.log.history[-1])
-        self.remember(step.core, step.point, gap)
-        return step
+
+def _measured(program: TangentProgram, logs: Floats) -> _TangentStep:
+    side, polytope = program.side, program.polytope
+    core, multipliers, tilt, slack = side.tilted() if side else (program.core, None, None, 0.0)
+    point = evaluate(core, *program.solution(core, logs), program.tables())
+    beliefs, slopes = np.exp(point.log_beliefs), program.slopes(logs)
+    if tilt is not None:  # Take the tilt's gain out again, so that values are the model's own.
+        in_tables = point.factor_beliefs(core)[polytope.entries.number]
+        gain = tilt @ np.append(beliefs[polytope.states], in_tables)
+        core, slack = core.replaced(constant=core.flat.constant - gain), slack + gain
+    value = point.value(core)
+    with_tangents = value + beliefs @ (slopes - program.slopes(point.log_beliefs))
+    gap = abs(upper_bound(core, point.cavities, slopes) + slack - with_tangents)
+    solved = JudgedPoint(core, point, gap if core.convex else None, multipliers=multipliers)
+    linearised = program.excess > 0
+    move = float(np.abs(beliefs - np.exp(logs)).max(initial=0, where=linearised))
+    terms = core.finite(logs), core.finite(point.log_beliefs), np.sqrt(beliefs) * linearised
+    return _TangentStep(solved, slack, gap, move, -value, *terms)
+
+
+def _verdict(
+    step: _TangentStep, still: bool, settings: Settings, refined: BeliefPoint | None = None
+) -> tuple[JudgedPoint, bool]:
+    """The step's outcome, and False if a more accurate program would sharpen its beliefs.
+
+    A stationary point nearby tightens the upper bound. It is also the polish, if it only adds last
+    digits to the solver's point.
+
+    Args:
+        still: Whether the programs have stopped moving.
+        refined: That stationary point. Newton's method looks for one if it is not given.
+    """
+    core, point, *_, multipliers = step.solved
+    polish, found = settings.polish and not settings.constraints, refined is not None
+    if refined is None and (polish or core.convex):
+        parts = np.diff(core.flat.part_start) > 0
+        refined, fixed = newton.polish(core, point, parts, settings.tol)
+        found = bool((fixed == parts).all())
+    refined, allowed = refined or point, goal(core, step.objective, settings.tol)
+    own = judged(core, point, still and step.gap <= allowed, settings, [refined], step.slack)
+    if not polish:
+        return own._replace(multipliers=multipliers), True
+    if refined.distance(point) > _POLISH_REACH or refined.value(core) > own.value + allowed:
+        return own, not core.convex
+    polished = judged(core, refined, found and step.gap <= allowed, settings, [point])
+    return polished if polished.converged else own, True

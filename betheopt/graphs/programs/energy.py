@@ -5,16 +5,15 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.indicator import indicator_of
+from betheopt.conic.internals import indicator_of
 from betheopt.foundations.errors import ModelError
 from betheopt.graphs.messages.beliefs import excess_entropy
-from betheopt.graphs.messages.layout import model_legs
 from betheopt.graphs.model.beliefs import Beliefs
-from betheopt.graphs.model.entries import live_entries
 from betheopt.graphs.model.factor_graph import FactorGraph
+from betheopt.graphs.model.flat import live_entries
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
-from betheopt.graphs.programs.reweighting import tree_counting
+from betheopt.graphs.programs.reweighting import reweighted
 
 _CUSHION = 1e-20  # under a parent's belief, so that round-off cannot make `.value` infinite
 
@@ -33,8 +32,7 @@ def free_energy(model: FactorGraph, beliefs: Any, entropy: str = "bethe") -> cp.
             "the Bethe free energy is not convex here, as a connected part has two cycles; use "
             'entropy="reweighted", or bo.solve(model, constraints=...) for a stationary point'
         )
-    bethe = core.flat.counting, core.parent
-    counting, parent = bethe if entropy == "bethe" else (tree_counting(core), core.flat.parent)
+    core = core if entropy == "bethe" else reweighted(core)
 
     # The presolved model sets the entropy, and the beliefs keep the layout of the user's.
     flat = model.flat._replace(unary=np.where(core.alive, model.flat.unary, -np.inf))
@@ -43,12 +41,11 @@ def free_energy(model: FactorGraph, beliefs: Any, entropy: str = "bethe") -> cp.
     if len(entries.number):
         energy -= entries.log_weights @ beliefs.entries[entries.number]
     weights, parents = np.zeros(len(flat.parent)), flat.parent.copy()
-    weights[core.origin], parents[core.origin] = counting, model_legs(core)[parent]
+    weights[core.origin], parents[core.origin] = core.flat.counting, core.model_legs[core.parent]
     if len((entries := entries.subset(weights[entries.factor] > 0)).number):
         given = beliefs.states[flat.message_states()[entries.slot(flat, parents)]] + _CUSHION
         energy += weights[entries.factor] @ cp.rel_entr(beliefs.entries[entries.number], given)
-    is_root = excess_entropy(core, core.flat._replace(counting=counting), parent) < 0
-    if len(roots := np.flatnonzero(core.by_state(is_root) & core.alive)):
+    if len(roots := np.flatnonzero(core.by_state(excess_entropy(core) < 0) & core.alive)):
         energy -= cp.sum(cp.entr(beliefs.states[roots]))
     return energy + indicator_of(Beliefs(model, beliefs.states, beliefs.entries).constraints)
 

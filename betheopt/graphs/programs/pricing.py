@@ -6,11 +6,13 @@ the constrained problem, and the cone programs have little left to do.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
+from betheopt.conic.linear import MET, LinearConstraints
 from betheopt.foundations.arrays import Floats, owners
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
@@ -19,12 +21,12 @@ from betheopt.foundations.sparse import selection
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
 from betheopt.graphs.messages.propagation import propagate
 from betheopt.graphs.messages.result import JudgedPoint
-from betheopt.graphs.messages.starts import SMALL_ENTRIES
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.programs.ascent import Ascent
-from betheopt.graphs.programs.side_constraints import MET, LinearConstraints, TiltedCore
-from betheopt.graphs.programs.working_set import FIRST_CONES, by_working_sets
+from betheopt.graphs.presolve.support import Infeasible
+from betheopt.graphs.programs.ascent import SolvedProgram
+from betheopt.graphs.programs.side_constraints import UNMET
+from betheopt.graphs.programs.working_set import by_working_sets
 
 _DAMPINGS = (0.0, 0.8)  # Strong couplings carry a change across the model in one plain sweep.
 _ROUNDS = 5_000
@@ -35,51 +37,63 @@ _RIDGE = 1e-12  # Constraints may repeat each other, or concern only variables t
 _MAX_HESSIAN_WORK = 10_000_000
 
 
-def by_multipliers(
-    whole: Ascent, linear: LinearConstraints, start: BeliefPoint
+def priced(
+    core: Core, linear: LinearConstraints, start: BeliefPoint, tol: float
 ) -> JudgedPoint | None:
-    """Cone programs from the point where the sweeps settle. None if they do not.
+    """A fixed point of the Lagrangian's model, or None if the sweeps crawl or are too costly.
 
-    A working set holds the constraints through their multipliers, as it holds the other factors
-    through their messages. So the verdict on the whole model must check the constraints too.
+    Raises:
+        Infeasible: If the multipliers prove that no beliefs meet the constraints.
     """
-    core, settings = whole.core, whole.settings
-    if core.flat.table_size.sum() <= (2 * FIRST_CONES if core.convex else SMALL_ENTRIES):
-        return None  # The programs alone are as quick.
-    runs = (_swept(core, linear, start.messages(core), settings, share) for share in _DAMPINGS)
-    if (settled := next(filter(None, runs), None)) is None:
-        return None
-    tilted, point = settled
-    if settings.working_set:
-        ascent = Ascent(tilted, replace(settings, constraints=None), whole.log)
-        if outcome := by_working_sets(ascent, point, True):
-            errors = linear.errors(np.exp(outcome.point.log_beliefs), tilted.multipliers)
-            if errors.max() <= MET:
-                return outcome
-    whole.remember(tilted, point)
-    return whole.climb(point.log_beliefs)
-
-
-def _swept(
-    core: Core, linear: LinearConstraints, messages: Floats, settings: Settings, damping: float
-) -> tuple[TiltedCore, BeliefPoint] | None:
-    """The Lagrangian's model and its fixed point, or None if the sweeps crawl or are too costly."""
     to_variables = selection(owners(core.flat.state_start), len(core.degrees))
     rows_by_variable = np.diff((abs(linear.A) @ to_variables).tocsc().indptr).astype(float)
     if rows_by_variable**2 @ core.cardinalities > _MAX_HESSIAN_WORK + 100 * len(core.alive):
         return None
-    goal = max(min(settings.tol, MET) / 100, 1e-12)
-    tilted, previous = linear.tilted(core, np.zeros(len(linear.b))), np.zeros(len(core.alive))
-    last_step = last_slacks = tilted.multipliers
+    goal, messages = max(min(tol, MET) / 100, 1e-12), start.messages(core)
+    runs = (_swept(core, linear, to_variables, messages, goal, share) for share in _DAMPINGS)
+    return next(filter(None, runs), None)
+
+
+def by_multipliers(
+    linear: LinearConstraints, start: JudgedPoint, settings: Settings
+) -> Iterator[SolvedProgram]:
+    """The programs on working sets of a `priced` model.
+
+    They hold the constraints through their multipliers, as they hold the other factors through
+    their messages. So the verdict on the whole model must check the constraints too.
+    """
+    core, point, *_, multipliers = start
+    programs = by_working_sets(core, point, True, replace(settings, constraints=None))
+    for problem, verdict, outcome in programs:
+        if outcome and linear.errors(np.exp(outcome.point.log_beliefs), multipliers).max() <= MET:
+            yield SolvedProgram(problem, verdict, outcome._replace(multipliers=multipliers))
+        else:
+            yield SolvedProgram(problem, verdict, None)
+
+
+def _swept(
+    core: Core,
+    linear: LinearConstraints,
+    to_variables: sp.csr_array,
+    messages: Floats,
+    goal: float,
+    damping: float,
+) -> JudgedPoint | None:
+    tilted, previous = core, np.zeros(len(core.alive))
+    multipliers = last_step = last_slacks = np.zeros(len(linear.b))
+    sizes = abs(linear.A).sum(axis=1) + np.abs(linear.b)
     rate, least, deadline = 1.0, math.inf, _PATIENCE
     with progress("sum-product", "sweeps") as advance:
         for done in range(_ROUNDS):
             logs = core.normalised(log_beliefs(tilted.flat, messages))
-            beliefs, multipliers = np.exp(logs), tilted.multipliers
+            beliefs = np.exp(logs)
             error = max(linear.errors(beliefs, multipliers).max(), np.abs(beliefs - previous).max())
             if error <= goal:
-                return tilted, at_messages(tilted, messages)
-            linear.check_feasible(core, multipliers)
+                return JudgedPoint(tilted, at_messages(tilted, messages), multipliers=multipliers)
+            gains = np.where(core.alive, -multipliers @ linear.A, -np.inf)
+            most = multipliers @ linear.b + core.max_by_variable(gains).sum()
+            if most < -MET * np.abs(multipliers) @ sizes:  # This sum of rows fails at any beliefs.
+                raise Infeasible(UNMET)
             if error < least / 2:
                 least, deadline = error, done + _PATIENCE
             if done > deadline or rate < _LEAST_RATE or seconds_left() <= 0:
@@ -90,7 +104,11 @@ def _swept(
             overshot = slacks @ last_step > -(last_slacks @ last_step) / 2
             rate = rate / 2 if overshot else min(rate * 1.05, 1)
             multipliers = multipliers + rate * step
-            tilted = linear.tilted(core, np.where(linear.equal, multipliers, multipliers.clip(0)))
+            multipliers = np.where(linear.equal, multipliers, multipliers.clip(0))
+            tilted = core.replaced(
+                unary=core.flat.unary - multipliers @ linear.A,
+                constant=core.flat.constant + multipliers @ linear.b,
+            )
             messages = propagate(tilted, messages, goal, 2, damping).messages
             previous, last_step, last_slacks = beliefs, step, slacks
             advance(2)

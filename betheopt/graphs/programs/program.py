@@ -14,17 +14,16 @@ import scipy.sparse as sp
 
 from betheopt.conic.solvers import Run, solve_program
 from betheopt.conic.start import Start
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.settings import Settings
 from betheopt.foundations.sparse import selection
 from betheopt.graphs.messages.beliefs import dual_scores, excess_entropy
 from betheopt.graphs.messages.updates import respond
-from betheopt.graphs.model.beliefs import check_size
-from betheopt.graphs.model.entries import TableEntries, live_entries
-from betheopt.graphs.model.flat import Flat
-from betheopt.graphs.model.polytope import LocalPolytope
+from betheopt.graphs.model.beliefs import LocalPolytope, check_size
+from betheopt.graphs.model.flat import TableEntries, live_entries
 from betheopt.graphs.presolve.core import Core
+from betheopt.graphs.programs.side_constraints import ConstraintRows, SideConstraints
 
 MAX_CONES = 1_200_000  # CVXPY and the solver take about 4 kB for each.
 _NEGLIGIBLE = -32.0  # a log-probability
@@ -40,35 +39,33 @@ class TangentProgram:
     """The concave objective whose tangents touch at given log-beliefs, compiled once.
 
     Args:
-        core, flat, parent: The model, its tables and counting numbers, and each factor's parent.
+        core: The model, with its counting numbers and each factor's parent.
         cavities: Those of a fixed point, at which the solver is to start.
         prune: Whether to leave out the entries that are negligible there.
-        side: More constraints on the polytope's variable.
+        side: A user's constraints.
     """
 
     def __init__(
         self,
         core: Core,
-        flat: Flat,
-        parent: Ints,
         cavities: Floats | None = None,
         *,
         prune: bool = True,
-        side: Callable[[LocalPolytope], list[cp.Constraint]] | None = None,
+        side: SideConstraints | None = None,
     ) -> None:
-        check_size(flat.table_size.sum())
-        flat = _centred(core, flat)
-        self.core, self.flat, self.parent, self.cavities = core, flat, parent, cavities
+        check_size(core.size)
+        self.core, self.centred, self.cavities = core, _centred(core), cavities
+        flat = self.centred.flat
         entries = live_entries(flat)
         if cavities is not None and prune:
-            multipliers = dual_scores(core, flat, parent, cavities)[0]
+            multipliers = dual_scores(self.centred, cavities)[0]
             entries = entries.subset(self._log_conditional(entries, multipliers) > _NEGLIGIBLE)
         check_size(len(entries.factor), MAX_CONES)
         self.polytope = polytope = LocalPolytope(flat, entries)
         beliefs, states = polytope.beliefs, len(polytope.states)
-        self.excess = core.by_state(excess_entropy(core, flat, parent))
+        self.excess = core.by_state(excess_entropy(core))
         self.roots = np.flatnonzero(self.excess[polytope.states] < 0)
-        self.parent_slot = entries.slot(flat, parent)
+        self.parent_slot = entries.slot(flat, core.parent)
         self.parent_column = polytope.slot_column[self.parent_slot]
         self.cone_weights = np.concatenate(
             [flat.counting[entries.factor], np.ones(len(self.roots))]
@@ -84,9 +81,10 @@ class TangentProgram:
         self.cone = cp.ExpCone(-self.t, p, q)
         self.gains = cp.Parameter(beliefs.size, name="log_weights_and_tangents")
         self.largest_cost = _LARGEST_COST if cavities is None else np.inf
+        self.side = side and ConstraintRows(side, polytope)
         self.problem = cp.Problem(
             cp.Minimize(self.cone_weights @ self.t - self.gains @ beliefs - flat.constant),
-            [*polytope.constraints, self.cone, *(side(polytope) if side else ())],
+            [*polytope.constraints, self.cone, *(self.side.constraints if self.side else ())],
         )
 
     def slopes(self, logs: Floats) -> Floats:
@@ -124,12 +122,12 @@ class TangentProgram:
             )
         return run
 
-    def solution(self, flat: Flat, logs: Floats) -> tuple[Floats, Floats]:
-        """The solver's log-beliefs, and its multipliers as cavities for the tables of `flat`.
+    def solution(self, core: Core, logs: Floats) -> tuple[Floats, Floats]:
+        """The solver's log-beliefs, and its multipliers as cavities for the tables of `core`.
 
         A child's cavity is minus its multiplier, and a parent's makes up its belief.
         """
-        core, beliefs = self.core, self.polytope.state_beliefs()
+        flat, beliefs = core.flat, self.polytope.state_beliefs()
         found = np.log(np.maximum(beliefs, _RESOLUTION**2))
         found = np.where(beliefs > _RESOLUTION**1.5, found, np.minimum(found, logs))
         cavities = np.full(len(core.message_state), -np.inf)
@@ -140,7 +138,7 @@ class TangentProgram:
         cavities[slots] = 0
         for _ in range(_MENDING_ROUNDS):
             # What a solver leaves on a state of weight e^-1000000 would cost more than the gap.
-            fall = np.where(beliefs < _RESOLUTION, self._overweight(flat, logs, found, cavities), 0)
+            fall = np.where(beliefs < _RESOLUTION, self._overweight(core, logs, found, cavities), 0)
             found, cavities = found - fall, cavities - fall[core.message_state]
             if fall.max() < 1:
                 break
@@ -150,15 +148,14 @@ class TangentProgram:
 
     def tables(self) -> Floats:
         """The solver's beliefs of the factors, with 0 for those that may be round-off."""
-        polytope, tables = self.polytope, np.zeros(self.flat.table_size.sum())
+        polytope, tables = self.polytope, np.zeros(self.core.size)
         entries = polytope.beliefs.value[len(polytope.states) :]
         tables[polytope.entries.number] = np.where(entries > _RESOLUTION, entries, 0)
         return tables
 
-    def _overweight(self, flat: Flat, logs: Floats, found: Floats, cavities: Floats) -> Floats:
+    def _overweight(self, core: Core, logs: Floats, found: Floats, cavities: Floats) -> Floats:
         """How far each log-belief is above what the multipliers give it."""
-        core = self.core
-        scores = dual_scores(core, flat, self.parent, cavities)[1] + self.slopes(logs)
+        scores = dual_scores(core, cavities)[1] + self.slopes(logs)
         as_root = core.finite(found) - core.finite(core.normalised(scores))
         likeliest = scores[core.first_state + core.argmax(found)]
         as_child = core.finite(core.by_state(likeliest) - scores) / np.maximum(self.excess + 1, 1)
@@ -166,13 +163,13 @@ class TangentProgram:
 
     def _log_conditional(self, entries: TableEntries, multipliers: Floats) -> Floats:
         """Each entry's log-probability given its parent's state."""
-        counting = self.flat.counting[entries.factor]
+        counting = self.core.flat.counting[entries.factor]
         return entries.log_weights - entries.incidence @ multipliers / counting
 
     def _start(self, logs: Floats, cavities: Floats) -> Start:
-        core, flat, polytope = self.core, self.flat, self.polytope
+        core, flat, polytope = self.centred, self.centred.flat, self.polytope
         entries = polytope.entries
-        multipliers, scores = dual_scores(core, flat, self.parent, cavities)
+        multipliers, scores = dual_scores(core, cavities)
         counting = core.by_message(flat.counting[flat.leg_factor])
         log_conditional = self._log_conditional(entries, multipliers)
         live_logs = logs[polytope.states]
@@ -196,9 +193,11 @@ class TangentProgram:
         return Start(values, duals, _STARTED_SCS)
 
 
-def _centred(core: Core, flat: Flat) -> Flat:
+def _centred(core: Core) -> Core:
     """The same model with each table's largest log-weight moved into the constant."""
-    peaks = core.max_by_variable(flat.unary)
-    constant = flat.constant + peaks.sum() + flat.counting @ flat.peak
-    centred = flat.with_tables(flat.own_tables() - np.repeat(flat.peak, flat.table_size))
-    return centred._replace(constant=constant, unary=flat.unary - core.by_state(peaks))
+    flat, peaks = core.flat, core.max_by_variable(core.flat.unary)
+    return core.replaced(
+        constant=flat.constant + peaks.sum() + flat.counting @ flat.peak,
+        unary=flat.unary - core.by_state(peaks),
+        log_tables=flat.own_tables() - np.repeat(flat.peak, flat.table_size),
+    )

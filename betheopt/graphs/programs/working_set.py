@@ -4,51 +4,52 @@ A held factor enters through its messages, which are the multipliers of its marg
 so the working set is a small factor graph of its own. The verdict is always on the whole model.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.conic.sequence import Verdict
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.kernels import kernel
-from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, upper_bound
-from betheopt.graphs.messages.result import JudgedPoint, judged
+from betheopt.foundations.settings import Settings
+from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
+from betheopt.graphs.messages.result import judged
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.model.flat import Flat, enqueue, ranges
+from betheopt.graphs.model.flat import Flat, enqueue
 from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.programs.ascent import STILL, Ascent
+from betheopt.graphs.programs.ascent import STILL, SolvedProgram, ascend_from
 from betheopt.graphs.programs.program import MAX_CONES
 
-FIRST_CONES = 5_000
+FIRST_CONES = 5_000  # So few cost hardly more than CVXPY takes over any program.
 _GROWTH = 3
 
 
-def by_working_sets(whole: Ascent, point: BeliefPoint, settled: bool) -> JudgedPoint | None:
-    """Ever larger sets, until the whole model is stationary. None once a set is most of it."""
-    core, settings = whole.core, whole.settings
+def by_working_sets(
+    core: Core, point: BeliefPoint, settled: bool, settings: Settings
+) -> Iterator[SolvedProgram]:
+    """The programs on ever larger sets, until one is most of the model or is not solved."""
     sizes, allowed = core.flat.table_size, STILL * settings.tol
     cones = max(FIRST_CONES, _GROWTH * int(sizes[point.errors > allowed].sum()))
-    while cones <= min(sizes.sum() / 2, MAX_CONES):
+    while settings.working_set and cones <= min(core.size / 2, MAX_CONES):
         seeds = np.flatnonzero(point.errors >= min(allowed, point.errors.max()))
-        chosen = _around(core.flat, seeds, cones)
-        part, states, slots = _restricted(core, point, chosen)
+        part, states, slots = _restricted(core, point, _around(core.flat, seeds, cones))
         messages, logs = point.messages(core), point.log_beliefs.copy()
         start = at_messages(part, messages[slots], logs[states])
         # With this constant, the history shows values of the whole model.
-        part.flat = part.flat._replace(constant=point.value(core) - start.values.sum())
-        ascent = Ascent(part, settings, whole.log)
-        solved = (settled and ascent.confirm(start)) or ascent.climb(start.log_beliefs)
-        if not solved:
-            return None
-        bound = upper_bound(core, core.flat, core.parent, point.cavities) if core.convex else np.inf
+        part = part.replaced(constant=point.value(core) - start.values.sum())
+        for problem, (row, _, is_progress), solved in ascend_from(part, start, settled, settings):
+            row = row if core.convex else row._replace(gap=None)
+            if solved and solved.converged:
+                break
+            yield SolvedProgram(problem, Verdict(row, False, is_progress), None)
+        else:
+            return
         messages[slots], logs[states] = solved.point.messages(part), solved.point.log_beliefs
-        point = at_messages(core, messages, logs)
-        if core.convex and not settled:
-            bound = upper_bound(core, core.flat, core.parent, point.cavities)
-        outcome = judged(core, point, point.residual.max() <= allowed, settings, bound)
-        if outcome.converged:
-            return outcome
-        whole.remember(core, point, outcome.gap)
+        before, point = point, at_messages(core, messages, logs)
+        outcome = judged(core, point, point.residual.max() <= allowed, settings, [before])
+        yield SolvedProgram(problem, Verdict(row, outcome.converged, True), outcome)
         cones, settled = _GROWTH * cones, False
-    return None
 
 
 def _restricted(core: Core, point: BeliefPoint, chosen: Mask) -> tuple[Core, Ints, Ints]:

@@ -10,10 +10,9 @@ from random_graphs import flipped, grid_edges, log_joint, random_factors, superm
 
 import betheopt as bo
 from betheopt.graphs.counting.buckets import bucket_tree
-from betheopt.graphs.estimates.edges import cross, edges_of, expand
 from betheopt.graphs.estimates.map_state import by_relaxation
-from betheopt.graphs.estimates.max_product import max_product
-from betheopt.graphs.estimates.structured import best_given_split
+from betheopt.graphs.estimates.max_product import edges_of, expanded, fused, max_product
+from betheopt.graphs.estimates.mini_buckets import best_given_split
 from betheopt.graphs.presolve.core import Core
 
 seeds = st.integers(0, 10**6)
@@ -64,17 +63,13 @@ def test_no_move_loses_weight(seed):
     core, joint = uneven(grid_edges(3)[:8], seed)
     rng, edges = np.random.default_rng(seed), edges_of(core)
     best, other = rng.integers(core.cardinalities), rng.integers(core.cardinalities)
-    before = max(joint[*best], joint[*other])
-    cross(edges, other, best)
-    assert joint[*best] >= before - 1e-12
-    before = joint[*best]
-    expand(edges, best, rng)
-    assert joint[*best] >= before - 1e-12
+    assert joint[*fused(edges, best, other)] >= joint[*best] - 1e-12
+    assert joint[*expanded(edges, best, rng)] >= joint[*best] - 1e-12
 
 
 def test_one_expansion_solves_an_attractive_binary_model():
     core, states = Core(stereo(6, 2)), np.zeros(36, dtype=np.int64)
-    expand(edges_of(core), states, np.random.default_rng(0))
+    states = expanded(edges_of(core), states, np.random.default_rng(0))
     assert core.log_weight(states) == pytest.approx(bo.map_state(core.model).log_weight)
 
 

@@ -13,8 +13,7 @@ import betheopt as bo
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates import sampling
-from betheopt.graphs.estimates.guided import guided
-from betheopt.graphs.estimates.tempered import tempered
+from betheopt.graphs.estimates.particles import guided, tempered
 from betheopt.graphs.presolve.core import Core
 
 

@@ -103,8 +103,8 @@ def test_a_polish_that_moves_far_is_refused(monkeypatch):
     )
     real = newton.polish
 
-    def to_the_mirror_image(core, point, parts, settings):
-        found, fixed = real(core, point, parts, settings)
+    def to_the_mirror_image(core, point, parts, tol):
+        found, fixed = real(core, point, parts, tol)
         flipped = [array.reshape(-1, 2)[:, ::-1].ravel() for array in found[:2]]
         return found._replace(log_beliefs=flipped[0], cavities=flipped[1]), fixed
 

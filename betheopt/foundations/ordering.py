@@ -15,7 +15,6 @@ import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import kernel
-from betheopt.graphs.model.flat import Flat
 
 _HOPELESS = 2.0**50  # entries in one table, at which an order is given up
 _SAMPLE = 3_000  # variables of a large model to try first, so that giving up is quick
@@ -30,13 +29,6 @@ class Order(NamedTuple):
     work: float
 
 
-def _interactions(flat: Flat) -> sp.csr_array:
-    """The graph that joins two variables if they share a factor."""
-    legs, shape = flat.leg_variable, (len(flat.schedule), len(flat.variable_part))
-    scopes = sp.csr_array((np.ones(len(legs)), legs, flat.leg_start), shape)
-    return sp.csr_array(scopes.T @ scopes)
-
-
 def _sweep(graph: sp.csr_array) -> Ints:
     """A breadth-first order reversed, which takes a forest from its leaves and so has no fill."""
     if not graph.nnz:
@@ -44,12 +36,11 @@ def _sweep(graph: sp.csr_array) -> Ints:
     return sp.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True).astype(np.int64)
 
 
-def search(flat: Flat) -> Order:
+def elimination_order(graph: sp.csr_array, sizes: Ints) -> Order:
     """The best of a sweep and some min-fill orders, or the sweep if all are given up.
 
     The search stops when it has cost about as much as the elimination will.
     """
-    graph, sizes = _interactions(flat), np.diff(flat.state_start)
     start = _sweep(graph)
     if len(start) > 2 * _SAMPLE:
         ball = start[-_SAMPLE:]
@@ -58,9 +49,8 @@ def search(flat: Flat) -> Order:
     return _best(graph, sizes, start)
 
 
-def alternatives(flat: Flat) -> Iterator[Ints]:
+def other_orders(graph: sp.csr_array, sizes: Ints) -> Iterator[Ints]:
     """Other orders, for a caller that judges them by more than their tables."""
-    graph, sizes = _interactions(flat), np.diff(flat.state_start)
     start, edges, rng = _sweep(graph), _edges(graph), np.random.default_rng(1)
     yield from (np.arange(len(sizes))[::-1].copy(), start, start[::-1].copy())
     while not _too_dense(edges, sizes):
