@@ -78,7 +78,7 @@ class JudgedPoint(NamedTuple):
     point: BeliefPoint
     gap: float | None = None
     status: Status = "unconverged"
-    multipliers: Floats | None = None
+    multipliers: Floats | MaybeNone = None
 
     @property
     def value(self) -> float:

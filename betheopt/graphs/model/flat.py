@@ -118,7 +118,7 @@ def flatten(cardinalities: Ints, groups: Sequence[Group]) -> Flat:
     legs = leg_start, leg_variable, leg_factor
     incidence = adjacency(leg_variable, len(cardinalities))
     graph = *legs, offsets(cardinalities[leg_variable]), *incidence
-    walk = _breadth_first(*legs, *incidence)
+    walk: tuple[Ints, Ints, Ints, Ints] = _breadth_first(*legs, *incidence)
     by_factor = sizes.repeat(counts), np.ones(len(arities))
     flat = Flat(constant, state_start, unary, *graph, *walk, *by_factor)
     return flat.with_tables(log_tables, table_start)

@@ -110,7 +110,7 @@ class _Search:
     def run(self) -> None:
         """Try the warm start, and then the cold ones if it fails."""
         core, side, settings = self.core, self.side, self.settings
-        linear = side and LinearConstraints.of(side.form, side.beliefs.states)
+        linear = LinearConstraints.of(side.form, side.beliefs.states) if side else None
         if settings.warm_start is False or (side and not linear) or not settings.working_set:
             check_size(core.size, MAX_ENTRIES if core.has_zeros else MAX_CONES)
         if not (core.free.any() or side):
