@@ -10,7 +10,7 @@ from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.errors import ConvergenceError
 
 SECONDS_LIMIT = 600
-MET = 1e-7  # how far a point may break a constraint, relative to the size of its terms
+MET = 1e-7  # how far sweeps may leave a row from holding, relative to the size of its terms
 _INFEASIBLE = 2
 
 
@@ -24,15 +24,10 @@ class LinearConstraints(NamedTuple):
     @classmethod
     def of(cls, form: Any, variable: Any) -> Self | None:
         """The rows of a `ConeForm`, if they are linear in this CVXPY variable alone."""
-        from cvxpy.constraints import Equality, Inequality  # Presolve must not load CVXPY.
-
-        equal, linear = np.zeros((2, len(form.b)), dtype=bool)
-        for constraint, rows, _ in form.blocks(form.x, form.b):
-            equal[rows[0]] = isinstance(constraint, Equality)
-            linear[rows[0]] = isinstance(constraint, Equality | Inequality)
-        if form.x.size > variable.size or not (len(linear) and linear.all()):
+        is_linear = form.is_equation | form.is_inequality
+        if form.x.size > variable.size or not (len(is_linear) and is_linear.all()):
             return None
-        return cls(form.A[:, form.columns(variable)], form.b, equal)
+        return cls(form.A[:, form.columns(variable)], form.b, form.is_equation)
 
     def errors(self, x: Floats, multipliers: Floats) -> Floats:
         """How far each row is from holding, and from being tight if it has a multiplier."""

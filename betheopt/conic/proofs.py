@@ -21,6 +21,7 @@ def is_infeasible(
     """Whether multipliers z turn up with A'z = 0 and b'z < 0 (Farkas).
 
     They come from the least shift of b that allows a point. The `marginals` among x lie in [0, 1].
+    A proof is left in the constraints' `dual_value`.
     """
     form = ConeForm(cp.Problem(cp.Minimize(0), constraints))
     shift = cp.Variable(len(form.b))
@@ -31,8 +32,12 @@ def is_infeasible(
     sizes[form.columns(x)[marginals]] = 1
     bounded = np.flatnonzero(sizes < np.inf)
     z = cancelling(form, _without_noise(form, blocks), bounded)
-    doubt = np.abs(z @ form.A)[bounded] @ sizes[bounded] + _CANCELLED * np.abs(form.b) @ np.abs(z)
-    return bool(doubt < -form.b @ z)
+    error_bound = np.abs(z @ form.A)[bounded] @ sizes[bounded] + _CANCELLED * np.abs(
+        form.b
+    ) @ np.abs(z)
+    if is_proof := bool(error_bound < -form.b @ z):
+        form.set_dual_values(z)
+    return is_proof
 
 
 def _without_noise(form: ConeForm, blocks: list[Block]) -> Floats:
@@ -48,10 +53,9 @@ def _without_noise(form: ConeForm, blocks: list[Block]) -> Floats:
 
 def _largest_sizes(form: ConeForm, blocks: list[Block]) -> Floats:
     """A bound on each |x|, or inf. It finds nonnegative variables with a bounded sum."""
-    is_zero, is_sign = np.zeros((2, len(form.b)), dtype=bool)
-    for constraint, rows, _ in blocks:
-        is_zero[rows[0]] = isinstance(constraint, cp.constraints.Equality)
-        is_sign[rows[0]] = isinstance(constraint, cp.constraints.Inequality)
+    is_zero, is_sign = form.is_equation.copy(), np.zeros(len(form.b), dtype=bool)
+    for _, rows, _ in blocks:  # They leave out the rows whose bound is infinite.
+        is_sign[rows[0]] = form.is_inequality[rows[0]]
     A = form.A.tocoo()
     alone = is_sign & (np.diff(form.A.indptr) == 1) & (form.b <= 0)
     signed = np.isin(np.arange(A.shape[1]), A.col[alone[A.row] & (A.data < 0)])

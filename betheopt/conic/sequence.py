@@ -22,7 +22,11 @@ class Verdict(NamedTuple):
 
 
 def follow(
-    verdicts: Iterator[Verdict], settings: Settings, history: list[Step], patience: int = _PATIENCE
+    verdicts: Iterator[Verdict],
+    settings: Settings,
+    history: list[Step],
+    patience: int = _PATIENCE,
+    limit_name: str = "max_iters",
 ) -> None:
     """Add each program to `history`, until one is final.
 
@@ -39,7 +43,7 @@ def follow(
             if is_final:
                 return
             if len(history) >= (settings.max_iters or PROGRAM_LIMIT):
-                raise ConvergenceError("that is the limit; try a larger max_iters")
+                raise ConvergenceError(f"that is the limit; try a larger {limit_name}")
             check_time()
             if stalls >= patience:
                 raise ConvergenceError(

@@ -1,11 +1,8 @@
-"""A primal-dual starting point, and its translation into SCS's (x, y, s)."""
+"""A primal-dual starting point, which SCS can use."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
-
-import cvxpy as cp
-import numpy as np
 
 from betheopt.foundations.arrays import Floats
 
@@ -23,18 +20,3 @@ class Start(NamedTuple):
     values: dict[int, Floats]
     multipliers: dict[int, Any]
     scs_options: Mapping[str, Any] = MappingProxyType({})
-
-
-def scs_point(problem: cp.Problem, data: dict[str, Any], start: Start) -> dict[str, Floats]:
-    """x, y and s with Ax + s = b. Rows run zero, nonnegative, then three to each cone."""
-    x = np.concatenate([start.values[variable.id] for variable in problem.variables()])
-    rows = []
-    for kind in (cp.constraints.Equality, cp.constraints.Inequality, cp.ExpCone):
-        for constraint in problem.constraints:
-            if isinstance(constraint, kind):
-                multiplier = start.multipliers[constraint.id]
-                columns = multiplier if kind is cp.ExpCone else [multiplier]
-                rows.append(np.column_stack(np.broadcast_arrays(*columns)).ravel())
-    s = data["b"] - data["A"] @ x
-    s[: data["dims"].zero] = 0
-    return {"x": x, "y": np.concatenate(rows), "s": s}

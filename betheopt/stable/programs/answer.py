@@ -18,7 +18,7 @@ from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance
 from betheopt.stable.messages.polish import is_optimal, polish
 from betheopt.stable.messages.prices import lagrangian_bound
-from betheopt.stable.programs.energy import ROUND_OFF
+from betheopt.stable.programs.energy import OUTSIDE
 
 HANDOVER = 1e-4  # the programs' goal for the relative gap, if a polish follows
 LONGEST_POLISH = 1e-3  # in a marginal
@@ -43,11 +43,6 @@ class Candidate(NamedTuple):
     is_settled: bool
 
 
-def programs_goal(settings: Settings) -> Settings:
-    """The settings that the programs must meet by themselves."""
-    return replace(settings, tol=max(settings.tol, HANDOVER)) if settings.polish else settings
-
-
 def upper_bound(point: Point) -> float:
     """A bound on log Z_B from any fields, with no iteration."""
     core, upper = point.core, point.bracket.upper
@@ -57,38 +52,47 @@ def upper_bound(point: Point) -> float:
 
 
 class Certifier:
-    """The least upper bound so far, the best of the programs' points, and in the end the answer."""
+    """The evidence so far, and in the end the answer.
+
+    Attributes:
+        goal: The settings that the programs must meet by themselves.
+        upper: The least upper bound.
+        fixed: A fixed point of the messages, if one is known. It has the last digits.
+        best, values: The best of the programs' points, and the value of each.
+    """
 
     def __init__(self, settings: Settings, warm: Point | None, is_convex: bool) -> None:
-        self.settings, self.goal, self.is_convex = settings, programs_goal(settings), is_convex
+        self.settings, self.is_convex = settings, is_convex
+        self.goal = replace(settings, tol=max(settings.tol, HANDOVER * settings.polish))
         self.upper = warm.bracket.upper if warm and is_convex else np.inf
-        # A fixed point of the messages. It gives the bound, and the last digits.
         self.fixed = warm if warm and warm.bracket.is_closed(settings.tol) else None
         self.best: Candidate | None = None
+        self.values: list[float] = []
         self.answer: tuple[Point, Bracket] | None = None
-        self._attempts, self._extras, self._last_rise = 0, 0, np.inf
+        self._newton_runs = 0
 
     @property
     def is_close(self) -> bool:
         """Whether some program's point has met the programs' goal."""
-        return self.best is not None and self._is_within(self.goal, self.best.value)
+        return self.best is not None and self._meets(self.goal, self.best.value)
 
     def judge(self, run: Run, candidate: Candidate | None, cuts: int = 0) -> Verdict:
         """Take in a program, whose candidate is None if its solution lay outside L_E."""
         if candidate is None:
             return Verdict(run.step(-np.inf, np.inf, cuts), False, True)
-        value = candidate.value
-        rise = value - self.best.value if self.best else np.inf
-        if rise > 0:
-            self.best = candidate
-        if not self._is_within(self.goal, value) and self.is_convex:
+        value, allowed = candidate.value, self.settings.allowed_gap(candidate.value)
+        self.values.append(value)
+        *_, last_rise, rise = np.inf, *np.diff(np.maximum.accumulate([-np.inf, *self.values]))
+        self.best = candidate if rise > 0 else self.best
+        if self.is_convex and not self._meets(self.goal, value):
             self.upper = min(self.upper, upper_bound(candidate.priced))
-        self._try_to_finish(candidate, is_stalled=rise < self.settings.allowed_gap(value))
+        if self._needs_newton(candidate, is_stalled=rise < allowed):
+            self._run_newton(candidate.priced)
+        self.answer = self._answer(candidate)
         gap = max(self.upper - value, 0.0) if self.is_convex else None
         # Out of a near tie, the first steps are tiny but grow.
-        least = min(self.settings.allowed_gap(value) / 100, 2 * self._last_rise)
-        is_progress, self._last_rise = rise > least, rise if rise > 0 else np.inf
-        return Verdict(run.step(value, gap, cuts), self.answer is not None, is_progress)
+        is_progress = rise > min(allowed / 100, 2 * last_rise or np.inf)
+        return Verdict(run.step(value, gap, cuts), self.answer is not None, bool(is_progress))
 
     def mended(self, candidate: Candidate) -> tuple[Point, Bracket]:
         """The candidate with its sides made to agree, so that its value is a true lower bound."""
@@ -98,31 +102,31 @@ class Certifier:
         upper = self.upper if self.is_convex else priced.upper
         return candidate.priced, bracket._replace(upper=upper, pseudo_dual=priced.pseudo_dual)
 
-    def _try_to_finish(self, candidate: Candidate, is_stalled: bool) -> None:
-        settings, value = self.settings, candidate.value
-        is_close = self._is_within(self.goal, value)
-        wants_digits = settings.polish and (is_close or candidate.is_settled)
-        wants_bound = candidate.is_settled and not is_close
-        # Along a flat valley, the fixed point that we hold may be far from an equally good one.
-        is_stale = is_stalled and settings.polish and self._is_within(settings, value)
-        is_missing = not self.fixed or (is_stale and not self._is_near(candidate))
-        if is_missing and (wants_digits or wants_bound):
-            self._find_fixed_point(candidate.priced)
-        if settings.polish and self.fixed and self._is_near(candidate):
-            if self.fixed.bracket.lower - value <= self.goal.allowed_gap(value):
-                self.answer = self.fixed, self.fixed.bracket
-        elif self._is_within(settings, value):
-            self._extras += 1
-            if not settings.polish or self._extras > _EXTRA_PROGRAMS:
-                point, bracket = self.mended(candidate)
-                moved = np.abs(bracket.marginals - candidate.beta).max()
-                if is_optimal(bracket, settings) and moved <= ROUND_OFF:
-                    self.answer = point, bracket
+    def _answer(self, candidate: Candidate) -> tuple[Point, Bracket] | None:
+        """The candidate's polished form, or else the candidate itself, if either meets `tol`."""
+        settings, fixed, value = self.settings, self.fixed, candidate.value
+        if settings.polish and fixed and _is_near(fixed, candidate):
+            is_close = fixed.bracket.lower - value <= self.goal.allowed_gap(value)
+            return (fixed, fixed.bracket) if is_close else None
+        good = sum(self._meets(settings, earlier) for earlier in self.values)
+        if not self._meets(settings, value) or (settings.polish and good <= _EXTRA_PROGRAMS):
+            return None
+        point, bracket = self.mended(candidate)
+        moved = np.abs(bracket.marginals - candidate.beta).max()
+        return (point, bracket) if is_optimal(bracket, settings) and moved <= OUTSIDE else None
 
-    def _find_fixed_point(self, start: Point) -> None:
-        if self._attempts >= _NEWTON_ATTEMPTS:
-            return
-        self._attempts += 1
+    def _needs_newton(self, candidate: Candidate, is_stalled: bool) -> bool:
+        """For the last digits of a close point, or for the bound of one that has settled."""
+        if self._newton_runs >= _NEWTON_ATTEMPTS:
+            return False
+        if self.fixed:  # Along a flat valley, it may be far from an equally good point.
+            is_stale = is_stalled and self._meets(self.settings, candidate.value)
+            return self.settings.polish and is_stale and not _is_near(self.fixed, candidate)
+        is_close = self._meets(self.goal, candidate.value)
+        return self.settings.polish if is_close else candidate.is_settled
+
+    def _run_newton(self, start: Point) -> None:
+        self._newton_runs += 1
         with progress("Newton", "steps") as advance:
             start = Point.across(start.core, start.left.fields)
             point = polish(start, self.settings, lambda _: advance(), depth=700)
@@ -131,10 +135,10 @@ class Certifier:
         if self.is_convex or self.fixed is point:
             self.upper = min(self.upper, point.bracket.upper)
 
-    def _is_near(self, candidate: Candidate) -> bool:
-        assert self.fixed
-        beta = self.fixed.bracket.marginals
-        return beta is candidate.beta or np.abs(beta - candidate.beta).max() <= LONGEST_POLISH
-
-    def _is_within(self, settings: Settings, value: float) -> bool:
+    def _meets(self, settings: Settings, value: float) -> bool:
         return self.upper - value <= settings.allowed_gap(value)
+
+
+def _is_near(fixed: Point, candidate: Candidate) -> bool:
+    beta = fixed.bracket.marginals
+    return beta is candidate.beta or np.abs(beta - candidate.beta).max() <= LONGEST_POLISH

@@ -27,10 +27,10 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
     status, optimiser, history, failure = optimise(problem, settings)
     fields: dict[str, Any] = {"history": history, "get_problem": lambda: problem, "bound": None}
     if optimiser.best and status != cp.INFEASIBLE:
-        value, visits = -optimiser.best.objective, optimiser.best.visits
+        value, iterates = -optimiser.best.objective, optimiser.best.iterates
         inner = without_offsets(model)[0]
-        point = visits[0].priced if visits else Point.across(inner.core, np.zeros(0))
-        marginals = visits[0].beta if visits else np.zeros(0)
+        point = iterates[0].priced if iterates else Point.across(inner.core, np.zeros(0))
+        marginals = iterates[0].beta if iterates else np.zeros(0)
         bracket = Bracket(value, value + optimiser.gap, np.nan, 0.0, marginals)
         # The nodes' beliefs follow from their fields, which include the constraints' prices.
         own = Point(inner.core, point.left, point.right)

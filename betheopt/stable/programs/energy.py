@@ -16,7 +16,7 @@ from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.polytope.separation import contains
 from betheopt.stable.programs.fitting import Fitter
 
-ROUND_OFF = 1e-6  # how far outside L_E a point may lie
+OUTSIDE = ROUND_OFF = 1e-6  # how far outside L_E a solver's round-off may leave a point
 MISFIT = 1e-4  # Fields that miss a marginal by more have failed to fit it.
 
 
@@ -60,7 +60,7 @@ def misfit(point: Point, beta: Floats) -> float:
 
 def evaluate(model: StableModel, beta: Floats) -> Evaluation:
     """F and its gradient at a flat β; inf and None further than round-off from L_E."""
-    if model.witness or not contains(model, beta, ROUND_OFF):
+    if model.witness or not contains(model, beta, OUTSIDE):
         return Evaluation(np.inf, None)
     core, beta = model.core, model.reduction.restrict(beta).clip(0, 1)
     if not len(beta):

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
 
 from betheopt.conic.sequence import Verdict, follow
 from betheopt.conic.solvers import solver_name
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
@@ -26,10 +28,15 @@ from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.programs.answer import Candidate, Certifier
 from betheopt.stable.programs.constrained import solve_constrained
 from betheopt.stable.programs.dual import Dual, DualResult
+from betheopt.stable.programs.energy import OUTSIDE
+from betheopt.stable.programs.fitting import Fitter
 from betheopt.stable.programs.primal.engine import Engine
-from betheopt.stable.programs.primal.plain import Confirmation, Descent
-from betheopt.stable.programs.primal.term import Term
+from betheopt.stable.programs.primal.surrogate import Minimand, Surrogate
+from betheopt.stable.programs.primal.term import Iterate, Piece, Term
+from betheopt.stable.programs.primal.working_set import FEW_EDGES, every_edge, merged, neighbourhood
 from betheopt.stable.programs.warm_start import warm_start
+
+_WIDE = 100.0  # Log-weights further apart would drown the costs of the edges that matter.
 
 
 @recentring_minimum
@@ -68,6 +75,56 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
     return result
 
 
+class Descent(Term):
+    """F as the whole objective, from a cold start or from sweeps that have not converged."""
+
+    @classmethod
+    def first(cls, model: StableModel, warm: Point | None, goal: float, select: bool) -> Self:
+        term, is_small = cls.of(model, warm), model.core.left.size <= FEW_EDGES
+        if not select or model.stability == "unchecked":
+            return term
+        if not is_small and (working := merged(model.core, term.working.feasible)):
+            return replace(term, working=working)
+        if is_small and np.ptp(model.core.log_weights) <= _WIDE:
+            return term
+        return term.selected(warm, goal, hold_parts=True)
+
+    def write(self, surrogate: Surrogate, x: cp.Variable, first: int) -> Piece:
+        # At a near tie all the costs are tiny, and a solver would take them for round-off.
+        scale, w = 1 / min(surrogate.cones.weights.max(), 1.0), self.model.core.log_weights
+        own = Minimand(surrogate, x, np.arange(x.size), self.working.gather(w), scale)
+        return Piece(own.cost, own.constraints, own)
+
+    def read(self, piece: Piece, prices: Floats, goal: float) -> tuple[Iterate | None, Self]:
+        own, w = piece.written, self.model.core.log_weights
+        return self.advance(own.surrogate, own.value, own.slopes(), w, goal, regauge=True)
+
+
+class Confirmation(Descent):
+    """F from sweeps that have converged. The solver only has to confirm their point."""
+
+    @classmethod
+    def at(cls, model: StableModel, warm: Point, select: bool) -> Self:
+        working = neighbourhood(warm) if select else every_edge(model.reduction)
+        fitters = Fitter(model.core.left), Fitter(model.core.right)
+        return cls(model=model, fitters=fitters, working=working, tangent=warm)
+
+    def surrogate(self, floor: float, with_cuts: bool = False) -> Surrogate:
+        """The start is the solution, whatever the surrogate's curvature."""
+        return super().surrogate(1 / 2, with_cuts)
+
+    def write(self, surrogate: Surrogate, x: cp.Variable, first: int) -> Piece:
+        piece = super().write(surrogate, x, first)
+        return piece._replace(start=piece.written.start())
+
+    def read(self, piece: Piece, prices: Floats, goal: float) -> tuple[Iterate | None, Self]:
+        surrogate, bracket = piece.written.surrogate, self.tangent.bracket
+        if np.abs(piece.written.value - surrogate.origin)[: surrogate.width].max() < OUTSIDE / 2:
+            # The start is the solver's point with its round-off mended.
+            return Iterate(bracket.marginals, self.tangent, self.tangent, -bracket.lower), self
+        return super().read(piece, prices, goal)[0], self
+
+
 class Primal:
     """The engine on one free energy, with no side constraints."""
 
@@ -81,13 +138,17 @@ class Primal:
         model, warm, select = self.model, self.warm, self.settings.working_set
         goal = certifier.goal.allowed_gap(model.core.left.ranks.sum()) / 3
         if warm and certifier.fixed:
-            term = Confirmation(model, warm, select)
+            term = Confirmation.at(model, warm, select)
             # At a vertex of a matroid's polytope, the surrogate needs its cuts to stay there.
             programs = self._run(term, goal, certifier, is_warm=True)
             yield from islice(programs, 1 if term.is_curved else None)
         if warm:
-            yield from self._run(Descent(model, warm, goal, select), goal, certifier, is_warm=True)
-        yield from self._run(Descent(model, None, goal, select), goal, certifier, is_warm=False)
+            yield from self._run(
+                Descent.first(model, warm, goal, select), goal, certifier, is_warm=True
+            )
+        yield from self._run(
+            Descent.first(model, None, goal, select), goal, certifier, is_warm=False
+        )
 
     def _run(
         self, term: Term, goal: float, certifier: Certifier, is_warm: bool
@@ -96,11 +157,11 @@ class Primal:
         while True:
             solved, candidate = engine.step(), None
             self.problem = engine.problem
-            for beta, point, priced, energy, *_ in solved.visits:
+            for beta, point, priced, energy, *_ in solved.iterates:
                 candidate = Candidate(beta, -energy, point, priced, solved.is_settled)
             verdict = certifier.judge(solved.run, candidate, solved.cuts)
             # Steps that overshoot still move the tangent point down.
-            is_falling = isinstance(term, Descent) and solved.error > self.settings.tol
+            is_falling = not isinstance(term, Confirmation) and solved.gain > self.settings.tol
             yield verdict._replace(is_progress=verdict.is_progress or is_falling)
             if is_warm and not (verdict.is_progress or is_falling or certifier.is_close):
                 return  # The sweeps' fields may be so large that the solver cannot leave them.

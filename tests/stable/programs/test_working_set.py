@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import betheopt as bo
-from betheopt.stable.programs.primal import selection
+from betheopt.stable.programs.primal import working_set
 
 
 def kernel(n, width, seed=0):
@@ -35,13 +35,13 @@ def test_a_kernel_needs_a_fraction_of_its_cones(recipe, seed):
 
 
 def test_the_multipliers_price_in_what_a_poor_first_guess_leaves_out(monkeypatch):
-    guess = selection.Selection._reduced_costs
+    guess = working_set._reduced_costs
 
     def stingy(*arguments):
-        vertex, log_shares = guess(*arguments)
-        return vertex, 30 * log_shares
+        vertex, log_shares, guide = guess(*arguments)
+        return vertex, 30 * log_shares, guide
 
-    monkeypatch.setattr(selection.Selection, "_reduced_costs", stingy)
+    monkeypatch.setattr(working_set, "_reduced_costs", stingy)
     model = bo.models.permanent(log_weights=kernel(30, 2e-2))
     result = bo.solve(model, warm_start=False, polish=False, tol=1e-6)
     assert result.history[-1].cones > 2 * result.history[0].cones

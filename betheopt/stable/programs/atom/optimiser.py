@@ -7,35 +7,35 @@ x were further than max(1, |x|) from ours.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.cone_form import ConeForm, is_met
+from betheopt.conic.cone_form import ConeForm, sense
 from betheopt.conic.internals import Solution
 from betheopt.conic.proofs import cancelling
 from betheopt.conic.sequence import Verdict
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.settings import Settings
-from betheopt.stable.programs.atom.epigraph import Epigraph, sense
+from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.atom.expression import FreeEnergy
-from betheopt.stable.programs.atom.terms import EnergyTerm, LogZTerm
+from betheopt.stable.programs.atom.terms import AtomTerm, EnergyTerm, LogZTerm
 from betheopt.stable.programs.primal.engine import Engine, Solved
-from betheopt.stable.programs.primal.term import Visit
+from betheopt.stable.programs.primal.term import Iterate
 
 
 class Incumbent(NamedTuple):
-    """A feasible point. `doubt` is what mending its round-off could add to the objective."""
+    """A feasible point. Mending its round-off could add `error_bound` to the objective."""
 
     x: Floats
     objective: float
-    doubt: float
-    visits: Sequence[Visit]
+    error_bound: float
+    iterates: Sequence[Iterate]
 
     def gap(self, lower: float) -> float:
         """An objective below the lower bound only shows how much round-off the point has."""
-        return abs(self.objective - lower) + self.doubt
+        return abs(self.objective - lower) + self.error_bound
 
 
 class Optimiser:
@@ -44,16 +44,20 @@ class Optimiser:
     def __init__(self, rest: cp.Problem, epigraphs: list[Epigraph], settings: Settings) -> None:
         self.rest, self.epigraphs, self.settings = rest, epigraphs, settings
         self.form = form = ConeForm(rest)
-        self.terms = [
-            (EnergyTerm if isinstance(e.atom, FreeEnergy) else LogZTerm)(e, form, settings)
+        terms = [
+            (EnergyTerm if isinstance(e.atom, FreeEnergy) else LogZTerm).first(e, form, settings)
             for e in epigraphs
         ]
-        size = sum(term.multiple * term.core.left.ranks.sum() for term in self.terms)
+        size = sum(term.multiple * term.model.core.left.ranks.sum() for term in terms)
         self._usual_gap = settings.allowed_gap(size)
-        self.engine = Engine(self.terms, settings, self._usual_gap / 3, form)
+        self.engine = Engine(terms, settings, self._usual_gap / 3, form)
         self.best: Incumbent | None = None
         self.lower, self.z = -np.inf, np.zeros(len(form.b))
         self.last: Solved | None = None
+
+    @property
+    def terms(self) -> Sequence[AtomTerm]:
+        return cast(Sequence[AtomTerm], self.engine.terms)
 
     @property
     def gap(self) -> float:
@@ -61,7 +65,7 @@ class Optimiser:
         return self.best.gap(self.lower) if self.best else np.inf
 
     def verdicts(self) -> Iterator[Verdict]:
-        narrowest = lowest = np.inf
+        narrowest = lowest = shortest = np.inf
         while True:
             solved = self.engine.step()
             objective = self._judge(solved) if solved.is_inside else np.inf
@@ -70,11 +74,14 @@ class Optimiser:
                 self.engine.goal = min(self.engine.goal, allowed / 3)
             step = solved.run.step(sense(self.rest) * objective, self.gap, solved.cuts)
             is_progress = self.gap < 0.9 * narrowest or objective < lowest - allowed
+            # Points may approach an atom's bound from outside, by ever shorter steps.
+            is_progress |= not self.best and 0 < solved.gain < 0.9 * shortest
             # A huge constant in the objective widens the tolerance, but must not spoil the point.
             is_sharp = solved.is_settled or allowed < 100 * self._usual_gap
             is_final = self.gap <= allowed and is_sharp
             yield Verdict(step, is_final, is_progress or not solved.is_inside)
             narrowest, lowest = min(narrowest, self.gap), min(lowest, objective)
+            shortest = min(shortest, solved.gain)
 
     def solution(self, status: str) -> Solution | None:
         """The best point, in the user's own variables and constraints."""
@@ -96,34 +103,34 @@ class Optimiser:
         z = cancelling(self.form, self.z, np.concatenate(own))
         slopes = z @ self.form.A
         sizes, bound = np.abs(slopes), -self.form.b @ z
-        for term, visit in zip(self.terms, self.last.visits, strict=True):
-            bound += term.least(visit, slopes, abs(self.lower) / 10)
+        for term, iterate in zip(self.terms, self.last.iterates, strict=True):
+            bound += term.least(iterate, slopes, abs(self.lower) / 10)
             if (np.abs(slopes[term.columns]) > 1e-6 * sizes[term.t]).any() or slopes[term.t] < 0:
                 return False
         return bool(bound > 1e-9 * np.abs(self.form.b) @ np.abs(z))
 
     def _judge(self, solved: Solved) -> float:
         """Update both ends of the bracket, and return the point's objective."""
-        form, x, z = self.form, solved.x[: len(self.form.c)].copy(), self.form.multipliers()
+        form, x, z = self.form, solved.x[: len(self.form.c)].copy(), solved.z
         # The bounds need iterations, which are wasted while the programs still move.
         accuracy = None
         if solved.is_settled:
             accuracy = self.settings.allowed_gap(solved.value) / (10 * len(self.terms) + 1)
         bound, slopes = form.lagrangian(x, z)
         bound -= slopes @ x
-        doubt, point = float(form.violations(x) @ np.abs(z)), x.copy()
-        for term, visit in zip(self.terms, solved.visits, strict=True):
-            bound += term.least(visit, slopes, accuracy)
-            point[term.t] = term.value(visit, accuracy and accuracy / term.multiple)
-            doubt += term.multiple * visit.doubt
+        error_bound, point = float(form.violations(x) @ np.abs(z)), x.copy()
+        for term, iterate in zip(self.terms, solved.iterates, strict=True):
+            bound += term.least(iterate, slopes, accuracy)
+            point[term.t] = term.value(iterate, accuracy and accuracy / term.multiple)
+            error_bound += term.multiple * iterate.error_bound
             if not term.is_added:
-                doubt += term.multiple * max(point[term.t] - x[term.t], 0)
+                error_bound += term.multiple * max(point[term.t] - x[term.t], 0)
             if isinstance(term, EnergyTerm):
-                point[term.columns] = visit.beta
+                point[term.columns] = iterate.beta
         bound += slopes @ x - np.abs(slopes) @ np.maximum(np.abs(x), 1)
         if bound > self.lower:
             self.lower, self.z, self.last = float(bound), z, solved
-        found = Incumbent(point, self._objective(point), 2 * doubt, solved.visits)
+        found = Incumbent(point, self._objective(point), 2 * error_bound, solved.iterates)
         if found.objective < np.inf and found.gap(self.lower) <= self.gap:
             self.best = found
         return found.objective
@@ -132,9 +139,7 @@ class Optimiser:
         """The objective as the user wrote it, minimised; inf unless x meets their constraints."""
         # Round-off below 0 would put the user's own logarithms and roots outside their domains.
         x[(x < 0) & (x > -1e-10)] = 0
-        with np.errstate(all="ignore"):
-            self.rest.unpack(self.form.solution(x, self.z))
-            if not all(map(is_met, self.rest.constraints)):
-                return np.inf
-            value = sense(self.rest) * float(self.rest.objective.value)
+        if not self.form.is_met(x):
+            return np.inf
+        value = sense(self.rest) * float(self.rest.value)
         return value if np.isfinite(value) else np.inf

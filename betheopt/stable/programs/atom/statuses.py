@@ -35,7 +35,7 @@ def proved_status(optimiser: Optimiser, history: list[Step]) -> str:
             if seconds_left() <= 0:
                 raise
             is_limit = len(history) == optimiser.settings.max_iters
-            if not is_limit and sum(term.widen() for term in optimiser.terms):
+            if not is_limit and optimiser.engine.widen():
                 continue
             if not optimiser.best and is_outside_the_polytopes(optimiser):
                 return cp.INFEASIBLE
@@ -79,8 +79,8 @@ def is_feasible(optimiser: Optimiser) -> bool:
     with suppress(ConvergenceError):
         follow(search.verdicts(), search.settings, [])
     if search.best and search.best.objective <= search.settings.tol:
-        for term, found in zip(optimiser.terms, search.terms, strict=True):
-            term.move_to(found.tangent)
+        pairs = zip(optimiser.terms, search.terms, strict=True)
+        optimiser.engine.terms = [replace(t, tangent=s.tangent, beta=None) for t, s in pairs]
         return True
     if (search.lower > 0 and search.refutes(excess)) or is_outside_the_polytopes(search):
         return False
@@ -97,7 +97,7 @@ def has_ray(optimiser: Optimiser) -> bool:
             continue
         # Far out, log Z_B grows as the heaviest base does, which prices on the margins bound.
         heaviest = cp.Constant(0.0)
-        for side in term.sides:
+        for side in term.model.core.left, term.model.core.right:
             prices = cp.Variable(len(side.ranks))
             constraints += [prices[side.optional] >= 0] if side.optional.any() else []
             heaviest, argument = heaviest + side.ranks @ prices, argument - prices[side.owner]
@@ -108,7 +108,8 @@ def has_ray(optimiser: Optimiser) -> bool:
 
 def _polytope(term: AtomTerm, beta: cp.Expression) -> list[cp.Constraint]:
     rows = [beta >= 0, beta <= 1]
-    for side, fitter in zip(term.sides, term.fitters, strict=True):
+    for fitter in term.fitters:
+        side = fitter.side
         totals, cuts = side.incidence() @ beta, Cuts.of(side, fitter.broken.values())
         rows += [totals <= side.ranks, totals >= side.ranks * ~side.optional]
         rows += [cuts.matrix @ beta <= cuts.bounds] if len(cuts.bounds) else []

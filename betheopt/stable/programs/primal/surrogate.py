@@ -1,6 +1,6 @@
 """The two sides' models as one convex function F̂, and its two forms as a cone program.
 
-    F̂(x) = <linear, x> + Σ weight · z log(z / q) + |W x - centre|² / 2 + constant
+    F̂(x) = <linear, x> + Σ weight · z log(z / q) + constant
 
 under the equations. `Minimand` writes it for CVXPY, and `Conjugate` writes max <w, β> - F̂.
 """
@@ -14,36 +14,33 @@ import scipy.sparse as sp
 from betheopt.conic.start import Start
 from betheopt.foundations.arrays import Floats, Ints, offsets
 from betheopt.foundations.errors import TooLargeError
-from betheopt.stable.programs.primal.cones import NONE, Cones
-from betheopt.stable.programs.primal.share import Share
+from betheopt.stable.programs.primal.side_model import NONE, Cones, SideModel
 
 CONE_LIMIT = 1_500_000
-_LEAST_UNIT = 1e-2
+_LEAST_UNIT = 1e-2  # Smaller units would magnify a solver's residuals more than they help.
 
 
 class Slopes(NamedTuple):
-    """A solution's multipliers: each cone's slopes in z and q, the equations', and W's."""
+    """A solution's multipliers: each cone's slopes in z and q, and the equations'."""
 
     in_z: Floats
     in_q: Floats
     equations: Floats
-    quadratic: Floats
 
 
 class Surrogate:
     """F̂ without the log-weights. x holds the `width` working edges, then auxiliary variables."""
 
-    def __init__(self, left: Share, right: Share) -> None:
-        self.shares, self.size, self.width = (left, right), right.size, len(left.gradient)
-        self._linears = [-s.cones.pull_back(*s.cones.slopes(), self.size) for s in self.shares]
-        for linear, share in zip(self._linears, self.shares, strict=True):
-            linear[: self.width] += share.gradient
+    def __init__(self, left: SideModel, right: SideModel) -> None:
+        self.sides, self.size, self.width = (left, right), right.size, len(left.gradient)
+        self._linears = [-s.cones.pull_back(*s.cones.slopes(), self.size) for s in self.sides]
+        for linear, side in zip(self._linears, self.sides, strict=True):
+            linear[: self.width] += side.gradient
         self.linear = self._linears[0] + self._linears[1]
         self.origin = np.append(left.x, right.x[left.size :])
-        self.centre = np.concatenate([s.W @ s.x[: self.width] for s in self.shares])
         self._entries = [np.append(*pair) for pair in zip(left.entries, right.entries, strict=True)]
         self._entries[0][len(left.entries[0]) :] += len(left.totals)
-        self.totals = np.append(left.totals, right.totals)
+        self.totals, self.cuts = np.append(left.totals, right.totals), left.cuts + right.cuts
 
         # Terms in the same z and q share one cone.
         every = Cones.joined([left.cones, right.cones])
@@ -63,9 +60,9 @@ class Surrogate:
     def constant(self) -> float:
         """Makes F̂ equal F at the tangent point, if no edge is held."""
         value = 0.0
-        for share, linear in zip(self.shares, self._linears, strict=True):
-            cones = share.cones
-            value += share.value - linear[: share.size] @ share.x
+        for side, linear in zip(self.sides, self._linears, strict=True):
+            cones = side.cones
+            value += side.value - linear[: side.size] @ side.x
             value -= (cones.weights * np.exp(cones.log_z)) @ (cones.log_z - cones.log_q)
         return value
 
@@ -73,11 +70,6 @@ class Surrogate:
         """Their matrix, for a vector of length `width` that holds our variables at `places`."""
         rows, columns, values = self._entries
         return sp.csr_array((values, (rows, places[columns])), shape=(len(self.totals), width))
-
-    def quadratic(self, places: Ints, width: int) -> sp.csr_array:
-        """W, for the same vector."""
-        W = sp.vstack([share.W for share in self.shares], format="csr")
-        return sp.csr_array((W.data, places[W.indices], W.indptr), (len(self.centre), width))
 
     def residuals(self, beta: Floats) -> Floats:
         """By how much the working edges miss each equation, whose slack may be anything >= 0."""
@@ -90,27 +82,27 @@ class Surrogate:
 
     def side_gradients(self, slopes: Slopes) -> list[Floats]:
         """Each side's gradient in the working edges at the solution. They add up to the weights."""
-        gradients, cone, equation, row = [], 0, 0, 0
-        for share, linear in zip(self.shares, self._linears, strict=True):
-            own = slice(cone, cone := cone + len(share.cones.columns))
+        gradients, cone, equation = [], 0, 0
+        for side, linear in zip(self.sides, self._linears, strict=True):
+            own = slice(cone, cone := cone + len(side.cones.columns))
             fractions, merged = self._fractions[own], self._merged[own]
             parts = fractions * slopes.in_z[merged], fractions * slopes.in_q[merged]
-            rows, columns, values = share.entries
-            prices = slopes.equations[equation : (equation := equation + len(share.totals))]
-            gradient = linear + share.cones.pull_back(*parts, self.size)
+            rows, columns, values = side.entries
+            prices = slopes.equations[equation : (equation := equation + len(side.totals))]
+            gradient = linear + side.cones.pull_back(*parts, self.size)
             gradient += np.bincount(columns, values * prices[rows], self.size)
-            curved = slopes.quadratic[row : (row := row + share.W.shape[0])] @ share.W
-            gradients.append(gradient[: self.width] + curved)
+            gradients.append(gradient[: self.width])
         return gradients
 
 
 class Minimand:
-    """multiple · (F̂ - <w, β>), less a constant, where the surrogate's variables are `x[places]`."""
+    """scale · (F̂ - <w, β>), less a constant, where the surrogate's variables are `x[places]`."""
 
     def __init__(
-        self, surrogate: Surrogate, x: cp.Variable, places: Ints, w: Floats, multiple: float
+        self, surrogate: Surrogate, x: cp.Variable, places: Ints, w: Floats, scale: float = 1.0
     ) -> None:
-        self.surrogate, self.x, is_cone = surrogate, x, surrogate.is_cone
+        self.surrogate, self.x, self._places, self._scale = surrogate, x, places, scale
+        is_cone = surrogate.is_cone
         cones, bounds = surrogate.cones.only(is_cone), surrogate.cones.only(~is_cone)
         # In these units the solver starts nearer to the tangent point, and resolves small masses.
         self._units = [np.exp(logs / 2).clip(_LEAST_UNIT) for logs in (cones.log_z, cones.log_q)]
@@ -123,22 +115,22 @@ class Minimand:
         linear = surrogate.linear + cones.pull_back(self._rescaling, 0 * unit, surrogate.size)
         linear[: surrogate.width] -= w
         self.offset = self._rescaling @ cones.offsets
-        self.cost = (
-            multiple * self._costs @ self._t + np.bincount(places, multiple * linear, x.size) @ x
-        )
+        self.cost = scale * self._costs @ self._t + np.bincount(places, scale * linear, x.size) @ x
         self._equations = surrogate.equations(places, x.size) @ x == surrogate.totals
         self.constraints = [self._equations, self._cones]
         if len(bounds.columns):
             self.constraints.append(
                 _rows(bounds.columns, bounds.signs, places, x.size) @ x >= -bounds.offsets
             )
-        if len(surrogate.centre):
-            self._W = surrogate.quadratic(places, x.size)
-            self.cost += multiple / 2 * cp.sum_squares(self._W @ x - surrogate.centre)
 
-    def start(self, multiple: float) -> Start:
+    @property
+    def value(self) -> Floats:
+        """The surrogate's variables in the solved program."""
+        return self.x.value[self._places]
+
+    def start(self) -> Start:
         """The whole primal-dual solution, if the tangent point is the minimum."""
-        cones, costs = self.surrogate.cones.only(self.surrogate.is_cone), multiple * self._costs
+        cones, costs = self.surrogate.cones.only(self.surrogate.is_cone), self._scale * self._costs
         log_z = cones.log_z - np.log(self._units[0])
         ratios = log_z - cones.log_q + np.log(self._units[1])
         multipliers: dict[int, Any] = {row.id: np.zeros(row.size) for row in self.constraints}
@@ -146,55 +138,54 @@ class Minimand:
         values = {self.x.id: self.surrogate.origin, self._t.id: np.exp(log_z) * ratios}
         return Start(values, multipliers)
 
-    def slopes(self, multiple: float) -> Slopes:
-        """The multipliers of the solved program, whose Lagrangian had this multiple of F̂."""
-        is_cone, centre = self.surrogate.is_cone, self.surrogate.centre
+    def slopes(self, multiple: float = 1.0) -> Slopes:
+        """The multipliers of the solved program, whose Lagrangian had this multiple of `cost`."""
+        is_cone, multiple = self.surrogate.is_cone, multiple * self._scale
         in_z, in_q = np.zeros((2, len(is_cone)))
         _, on_z, on_q = map(np.ravel, self._cones.dual_value)
         in_z[is_cone] = self._rescaling - on_z / (multiple * self._units[0])
         in_q[is_cone] = -on_q / (multiple * self._units[1])
         if not is_cone.all():
             in_z[~is_cone] = -self.constraints[-1].dual_value / multiple
-        quadratic = self._W @ self.x.value - centre if len(centre) else centre
-        return Slopes(in_z, in_q, self._equations.dual_value / multiple, quadratic)
+        return Slopes(in_z, in_q, self._equations.dual_value / multiple)
 
 
 class Conjugate:
-    """max <w, β> - F̂, plus its constant, as a minimum over the multipliers.
+    """max <w + x[columns], β> - F̂, plus its constant, as a minimum over the multipliers.
 
-    It rests on z log(z / q) = max a z - b q over b >= exp(a - 1). The multiplier of `link` is x.
+    It rests on z log(z / q) = max a z - b q over b >= exp(a - 1). The multiplier of `link` is the
+    maximiser.
     """
 
-    def __init__(self, surrogate: Surrogate, w: cp.Expression) -> None:
+    def __init__(self, surrogate: Surrogate, x: cp.Variable, columns: Ints, w: Floats) -> None:
+        self.x, weights = x, x[columns] + w
         self.surrogate, size, places = surrogate, surrogate.size, np.arange(surrogate.size)
         cones, bounds = (surrogate.cones.only(k) for k in (surrogate.is_cone, ~surrogate.is_cone))
         sizes = len(cones.columns), len(cones.columns), len(bounds.columns)
-        self._firsts = offsets([*sizes, len(surrogate.totals), len(surrogate.centre)])
+        self._firsts = offsets([*sizes, len(surrogate.totals)])
         self._y = y = cp.Variable(self._firsts[-1], name="multipliers")
-        a, b, pressures, _, roots = map(y.__getitem__, map(slice, self._firsts, self._firsts[1:]))
+        a, b, pressures = (y[self._firsts[k] : self._firsts[k + 1]] for k in range(3))
         gradients = [
             _rows(cones.columns, cones.signs * cones.weights, places, size),
             _rows(cones.references, -cones.weights, places, size),
             _rows(bounds.columns, -bounds.signs, places, size),
             surrogate.equations(places, size),
-            surrogate.quadratic(places, size),
         ]
         costs = -cones.weights * cones.offsets, cones.weights * cones.shifts, bounds.offsets
-        self.cost = np.concatenate([*costs, surrogate.totals, surrogate.centre]) @ y
-        self.cost += cp.sum_squares(roots) / 2 if roots.size else 0
+        self.cost = np.concatenate([*costs, surrogate.totals]) @ y
         gradient = sp.vstack(gradients, format="csr").T @ y + surrogate.linear
-        self.link = sp.eye_array(size, surrogate.width) @ w == gradient
+        self.link = sp.eye_array(size, surrogate.width) @ weights == gradient
         self.constraints = [self.link, cp.ExpCone(a - 1, np.ones(a.size), b)]
         self.constraints += [pressures >= 0] if pressures.size else []
 
     def slopes(self) -> Slopes:
         """The variables of the solved program."""
-        a, b, pressures, prices, roots = np.split(self._y.value, self._firsts[1:-1])
+        a, b, pressures, prices = np.split(self._y.value, self._firsts[1:-1])
         is_cone, weights = self.surrogate.is_cone, self.surrogate.cones.weights
         in_z, in_q = np.zeros((2, len(is_cone)))
         in_z[is_cone], in_q[is_cone] = weights[is_cone] * a, -weights[is_cone] * b
         in_z[~is_cone] = -pressures
-        return Slopes(in_z, in_q, prices, roots)
+        return Slopes(in_z, in_q, prices)
 
 
 def _rows(columns: Ints, values: Floats, places: Ints, width: int) -> sp.csr_array:

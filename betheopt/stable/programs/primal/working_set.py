@@ -1,73 +1,67 @@
-"""Which edges a program may move. The others are held, and the certificate still covers them."""
+"""Which edges a program may move. The others are held, and the certificate still covers them.
 
+An edge matters by its share of its nodes' distance from a vertex, and not by its own size. F is
+homogeneous near a vertex, so a cycle of tiny edges there may still be the way down.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
 
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats, Ints, Mask, ranges
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.side import Side
+from betheopt.stable.polytope.vertices import best_vertex
 from betheopt.stable.presolve.core import StableCore
-from betheopt.stable.programs.primal.symmetry import equitable_classes
+from betheopt.stable.presolve.min_cost import FlowNetwork
+from betheopt.stable.presolve.reduction import Reduction
 
 FEW_EDGES = 256  # A program of this size costs less than CVXPY's own overhead.
-_NEIGHBOURS = 16  # nodes a side
+_LARGEST_DROPPED = 1e-5  # An edge of a larger share would cost a program to price in later.
+_NARROW = 5.0  # Among log-weights this close together, every edge matters.
+_STILL = 1e-10  # A belief that one more sweep would change by less has converged,
+_LEAVING = 1e-7  # unless its logit would move away from a vertex by more than this.
 
 
+@dataclass(frozen=True, eq=False)
 class WorkingSet:
     """Edge e is the variable `columns[e]`, or if that is -1, is held at `feasible[e]`.
 
-    Args:
-        core: The model.
+    Attributes:
         edges: The edges that are not held.
         feasible: A point of L_E, so that the program has one.
         classes: A variable for each of `edges`, if some share one.
-
-    Attributes:
         counts: For each side, how many interchangeable nodes each node stands for; or None.
-        is_bounded: For each variable, whether a rank-one node keeps it between 0 and 1.
+        log_shares: A first guess at how much each edge matters, if some may yet enter. It is
+            -inf where none may.
     """
 
-    def __init__(
-        self, core: StableCore, edges: Ints, feasible: Floats, classes: Ints | None = None
-    ) -> None:
-        self.edges, self.feasible = edges, feasible
-        self.columns = np.full(len(feasible), -1, np.int32)
-        self.columns[edges] = own = np.arange(len(edges)) if classes is None else classes
-        self.size = int(own.max()) + 1
-        self.counts: list[Floats | None] = [None, None]
-        self.is_bounded = np.zeros(self.size, dtype=bool)
-        for side in core.left, core.right:
-            self.is_bounded[own[side.ranks[side.owner[edges]] == 1]] = True
+    edges: Ints
+    feasible: Floats
+    classes: Ints | None = None
+    counts: tuple[Floats | None, ...] = (None, None)
+    log_shares: Floats | None = None
 
-    @classmethod
-    def merged(cls, core: StableCore, feasible: Floats) -> Self | None:
-        """All the edges, with one variable for interchangeable ones, if that saves much."""
-        if not (classes := equitable_classes(core)):
-            return None
-        working = cls(core, np.arange(len(feasible)), feasible, classes[2])
-        for number, labels in enumerate(classes[:2]):
-            _, firsts, sizes = np.unique(labels, return_index=True, return_counts=True)
-            working.counts[number] = np.bincount(firsts, sizes, len(labels))
-        return working
+    @cached_property
+    def columns(self) -> Ints:
+        columns = np.full(len(self.feasible), -1, np.int32)
+        columns[self.edges] = np.arange(len(self.edges)) if self.classes is None else self.classes
+        return columns
 
-    @classmethod
-    def neighbourhood(cls, point: Point) -> Self:
-        """The edges among a few closely tied nodes, with all others held at a converged point."""
-        core, beta = point.core, point.bracket.marginals
-        if len(beta) <= FEW_EDGES:
-            return cls(core, np.arange(len(beta)), beta)
-        stride = len(beta) // FEW_EDGES
-        nodes = core.left.owner[[stride * np.abs(beta[::stride] - 0.5).argmin()]]
-        for side, other in [(core.left, core.right), (core.right, core.left)] * 3:
-            edges = edges_of(side, nodes)[0]
-            variances = beta[edges] * (1 - beta[edges])
-            neighbours, ends = np.unique(other.owner[edges], return_inverse=True)
-            closest = np.argsort(-np.bincount(ends, variances))[:_NEIGHBOURS]
-            nodes, inside = neighbours[closest], np.isin(ends, closest)
-            if inside.sum() >= FEW_EDGES:
-                break
-        return cls(core, np.sort(edges[inside][np.argsort(-variances[inside])[:FEW_EDGES]]), beta)
+    @cached_property
+    def size(self) -> int:
+        return int(self.columns[self.edges].max()) + 1
+
+    @cached_property
+    def dropped(self) -> Ints:
+        """The edges that are held at 0 or 1, as too near there to matter."""
+        if self.log_shares is None:
+            return np.zeros(0, int)
+        return np.flatnonzero((self.columns < 0) & (self.log_shares > -np.inf))
 
     def gather(self, values: Floats) -> Floats:
         """For each variable, the sum of its edges' values."""
@@ -84,10 +78,144 @@ class WorkingSet:
         beta[self.edges] = x[self.columns[self.edges]].clip(0, 1)
         return beta
 
+    def widened(self) -> Self:
+        """With four times as many edges, the least costly first."""
+        if self.log_shares is None:
+            return self
+        entering = self.dropped[np.argsort(-self.log_shares[self.dropped])[: 3 * len(self.edges)]]
+        return replace(self, edges=np.union1d(self.edges, entering))
+
+    def priced(self, point: Point, logits: Floats, part: float, goal: float) -> tuple[Self, float]:
+        """With the edges that the prices ask for, and their total share.
+
+        `point` fits the last solution, and `logits` are those that its multipliers ask for.
+        """
+        if not len(self.dropped):
+            return self, 0.0
+        sides = point.core.left, point.core.right
+        log_shares = _log_shares(point, np.where(point.left.logits > 0, -logits, logits), part)
+        # Poor prices ask for very many edges, so a node takes only those near its most wanted.
+        tops = np.minimum(*(s.reduce(np.maximum, log_shares).clip(0)[s.owner] for s in sides))
+        entering = self.dropped[_mattering((log_shares - tops)[self.dropped], goal)]
+        share = float(np.exp(log_shares[entering].clip(max=0)).sum())
+        return replace(self, edges=np.union1d(self.edges, entering)), share
+
+
+def every_edge(reduction: Reduction) -> WorkingSet:
+    """The working set that holds nothing."""
+    return WorkingSet(np.arange(reduction.left.size), reduction.restrict(reduction.base))
+
+
+def neighbourhood(point: Point) -> WorkingSet:
+    """The edges among a few closely tied nodes, with all others held at a converged point."""
+    core, beta = point.core, point.bracket.marginals
+    if len(beta) <= FEW_EDGES:
+        return WorkingSet(np.arange(len(beta)), beta)
+    stride = len(beta) // FEW_EDGES
+    nodes = core.left.owner[[stride * np.abs(beta[::stride] - 0.5).argmin()]]
+    for side, other in [(core.left, core.right), (core.right, core.left)] * 3:
+        edges = edges_of(side, nodes)[0]
+        variances = beta[edges] * (1 - beta[edges])
+        neighbours, ends = np.unique(other.owner[edges], return_inverse=True)
+        closest = np.argsort(-np.bincount(ends, variances))[: int(FEW_EDGES**0.5)]
+        nodes, inside = neighbours[closest], np.isin(ends, closest)
+        if inside.sum() >= FEW_EDGES:
+            break
+    return WorkingSet(np.sort(edges[inside][np.argsort(-variances[inside])[:FEW_EDGES]]), beta)
+
+
+def selected(
+    reduction: Reduction, start: Point, goal: float, hold_parts: bool
+) -> tuple[WorkingSet, Point | None]:
+    """The edges that seem to matter at some fields, and fields that suit them better, if any.
+
+    With `hold_parts`, the independent parts that the fields have solved are held for good.
+    """
+    core, logits = start.core, (start.left.logits + start.right.logits) / 2
+    held = _solved_parts(reduction, start) if hold_parts else np.zeros(len(logits), bool)
+    vertex, log_shares, guide = reduction.restrict(reduction.base), np.zeros(len(logits)), None
+    scores = FlowNetwork.scores(core.left, core.right, core.log_weights)
+    if np.ptp(scores) > _NARROW and core.left.cardinalities and core.right.cardinalities:
+        vertex, log_shares, guide = _reduced_costs(core, vertex, scores)
+    elif np.ptp(scores) > _NARROW:
+        vertex = best_vertex(reduction, logits.clip(-1e4, 1e4))
+        log_shares = _log_shares(start, -np.abs(logits), 0.5) * (vertex == (logits > 0))
+    edges = np.flatnonzero(~held & (vertex | _mattering(log_shares, goal)))
+    feasible = np.where(held, expit(logits), vertex)
+    return WorkingSet(edges, feasible, log_shares=np.where(held, -np.inf, log_shares)), guide
+
+
+def _reduced_costs(core: StableCore, base: Mask, scores: Floats) -> tuple[Mask, Floats, Point]:
+    """The heaviest configuration, minus the edges' reduced costs there, and its prices as fields.
+
+    A cycle of exchanges costs the sum of its edges' reduced costs, so the edges with small ones
+    include every cheap cycle. Sweeps would need thousands of rounds to find such prices.
+    """
+    network, flow = FlowNetwork.of(core.left, core.right, base)
+    flow, potentials = network.heaviest(scores, flow)
+    potentials, w = potentials - potentials[network.outside], core.log_weights
+    left, right = potentials[network.tails[: len(w)]], -potentials[network.heads[: len(w)]]
+    return flow[: len(w)], -np.abs(w - left - right), Point.at(core, w - right, w - left)
+
+
+def _solved_parts(reduction: Reduction, point: Point) -> Mask:
+    """The edges of the parts in which one more sweep would change nothing, unless that is all."""
+    left, right = point.left.logits, point.right.logits
+    restless = np.abs(right - left) * expit(-np.abs(left + right) / 2) > _STILL
+    restless |= (right - left) * np.sign(left + right) < -_LEAVING
+    return (np.bincount(reduction.parts, restless)[reduction.parts] == 0) & restless.any()
+
+
+def _log_shares(point: Point, log_z: Floats, part: float) -> Floats:
+    """log z, less the logarithm of the nodes' distance from a vertex."""
+    left, right = point.core.left, point.core.right
+    log_z = log_z + part * left.reduce(np.minimum, np.abs(point.left.logits))[left.owner]
+    return log_z + (1 - part) * right.reduce(np.minimum, np.abs(point.right.logits))[right.owner]
+
+
+def _mattering(log_shares: Floats, budget: float) -> Mask:
+    """All edges but the least, whose shares add up to `budget` at most."""
+    depths = np.clip(-log_shares, 0, 60).astype(np.int64)
+    beyond = np.cumsum((np.bincount(depths, None, 61) * np.exp(-np.arange(61)))[::-1])[::-1]
+    return depths < max((beyond > budget).sum(), -np.log(_LARGEST_DROPPED))
+
+
+def merged(core: StableCore, feasible: Floats) -> WorkingSet | None:
+    """All the edges, with one variable for interchangeable ones, if that halves their number.
+
+    Colour refinement finds classes in which all nodes see each class of edges equally often, so F
+    has a symmetric minimum. Only cardinality nodes treat all their edges alike.
+    """
+    left, right, size = core.left, core.right, core.left.size
+    sample = core.log_weights[:: max(size // 2_000, 1)]  # If these differ, little would merge.
+    is_varied = len(np.unique(sample)) > 0.99 * len(sample)
+    if is_varied or not (left.cardinalities and right.cardinalities):
+        return None
+    rng, counts = np.random.default_rng(0), (-1, -1)
+    matrix = sp.vstack([left.incidence(), right.incidence()], format="csr", dtype=np.int64)
+
+    def refined(colours: Floats, neighbours: Ints | int = 0) -> tuple[Ints, Ints]:
+        """Class numbers, and a random label for each class. Sums of labels identify multisets."""
+        classes = np.unique(colours + neighbours, return_inverse=True)[1]
+        return classes, rng.integers(2**62, size=classes.max() + 1)[classes]
+
+    empties = refined(np.concatenate([left.log_empty, right.log_empty]))[1]
+    rows, row_labels = refined(empties, np.concatenate([left.ranks, -1 - right.ranks]))
+    columns, column_labels = refined(core.log_weights)
+    for _ in range(6):  # A lattice would take as many rounds as it is wide, and merge little.
+        if columns.max() >= size / 2:
+            break
+        if counts == (rows.max(), columns.max()):
+            _, firsts, sizes = np.unique(rows, return_index=True, return_counts=True)
+            copies = np.split(np.bincount(firsts, sizes, len(rows)), [len(left.ranks)])
+            return WorkingSet(np.arange(size), feasible, columns, tuple(copies))
+        counts = rows.max(), columns.max()
+        rows, row_labels = refined(row_labels, matrix @ column_labels)
+        columns, column_labels = refined(column_labels, matrix.T @ row_labels)
+    return None
+
 
 def edges_of(side: Side, nodes: Ints) -> tuple[Ints, Ints]:
     """The edges of some nodes, node by node, and for each the place of its node in `nodes`."""
     degrees = side.starts[nodes + 1] - side.starts[nodes]
-    owner = np.repeat(np.arange(len(nodes)), degrees)
-    shifts = side.starts[nodes] - (np.cumsum(degrees) - degrees)
-    return side.edges[np.arange(len(owner)) + shifts[owner]], owner
+    return side.edges[ranges(side.starts[nodes], degrees)], np.arange(len(nodes)).repeat(degrees)

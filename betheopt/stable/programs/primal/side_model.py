@@ -1,26 +1,124 @@
 """A cone model of one side's share of F, tangent at given fields.
 
-It has the nodes' margins, their `entropies` and their rank inequalities. The surrogate adds the
-linear term that makes its gradient exact.
+It has the nodes' margins, their rank inequalities, and entropies that are as curved as the share.
+The surrogate adds the linear term that makes its gradient exact.
+
+A node's share is φ(β) - ½ Σ [β log β + (1 - β) log(1 - β)], which is convex. Let z be the lesser of
+β and 1 - β, and T the sum of z over the node's edges.
+
+- Away from a vertex, it is as curved as the binary entropies with weights ½ - z / T.
+- Near a vertex, where T < 1, it is nearly homogeneous in z, and plain entropies are far too curved.
+  There we use the conditional entropies z log(z / q), with q = T / 2, and one more entropy in q.
+
+At a rank-one node these match the Hessian almost exactly, so a program is a Newton step that can
+also land on a vertex. That Hessian is diag(c / z), with c = (1 - 2z) / (1 - z), less a term in q.
+Completing the squares enlarges each cone's q by a constant, and leaves the last entropy's weight.
 """
 
+from typing import Any, NamedTuple, Self
+
 import numpy as np
-import scipy.sparse as sp
 from scipy.special import expit, log_expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.stable.messages.certificate import Response
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.programs.cuts import Cuts
-from betheopt.stable.programs.primal.cones import NONE, Cones
-from betheopt.stable.programs.primal.entropies import Entropies
 from betheopt.stable.programs.primal.working_set import WorkingSet, edges_of
 
+NONE = -1  # in place of a column
 _LOPSIDED = 0.1  # For a smaller z, the term in 1 - z is too flat to deserve a cone.
 
 
-class Share:
-    """Cones, equations and a quadratic, over the working edges and some auxiliary variables.
+class Cones(NamedTuple):
+    """Σ weights · z log(z / q), where z = offsets + signs · x[columns], q = shifts + x[references].
+
+    A weight of 0 leaves only z >= 0. `log_z` and `log_q` are those of the tangent point.
+    """
+
+    nodes: Ints
+    columns: Ints
+    weights: Any
+    log_z: Floats
+    signs: Any = 1.0
+    offsets: Any = 0.0
+    references: Any = NONE
+    shifts: Any = 1.0
+    log_q: Any = 0.0
+
+    def only(self, kept: Mask | Ints) -> "Cones":
+        """Some of the cones, with every field as an array."""
+        count = len(self.columns[kept])
+        return Cones._make(f[kept] if np.ndim(f) else np.full(count, f) for f in self)
+
+    @classmethod
+    def joined(cls, parts: list["Cones"]) -> "Cones":
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def slopes(self) -> tuple[Floats, Floats]:
+        """Each term's slopes in z and in q, at the tangent point."""
+        ratios = self.log_z - self.log_q
+        return self.weights * (ratios + 1), -self.weights * np.exp(ratios)
+
+    def pull_back(self, in_z: Floats, in_q: Floats, size: int) -> Floats:
+        """The gradient in x of a function with these slopes in each z and q."""
+        gradient = np.bincount(self.references + 1, in_q, size + 1)[1:].astype(float)
+        return gradient + np.bincount(self.columns, self.signs * in_z, size)
+
+
+class Entropies(NamedTuple):
+    """The weights of some nodes' entropies, for twice their share.
+
+    Attributes:
+        near: For each node, whether it is near a vertex.
+        log_q: For each node, log q; 0 if it is not near a vertex.
+        stretch: For each node, the factor on q in the cone of a tiny z.
+        leading: For each node, the weight of the entropy of rank - q.
+        binary: For each edge, the weight of its binary entropy.
+        single: For each edge, the weight c of one entropy in z that is as curved as that.
+        shifts: For each edge, what is added to q in its cone, in units of q.
+    """
+
+    near: Mask
+    log_q: Floats
+    stretch: Floats
+    leading: Floats
+    binary: Floats
+    single: Floats
+    shifts: Floats
+
+    @classmethod
+    def at(
+        cls, owner: Ints, ranks: Ints, leads: Mask, log_z: Floats, log_slacks: Floats, floor: float
+    ) -> Self:
+        """At a point, with no weight below `floor`.
+
+        Args:
+            owner, ranks: The node of each edge, in order, and each node's rank.
+            leads, log_z: Whether each edge has β > ½, and its log z.
+            log_slacks: Each node's log-chance of staying empty, which counts in T.
+        """
+
+        def total(values: Floats) -> Floats:
+            return np.bincount(owner, values, len(ranks))
+
+        firsts = np.flatnonzero(np.diff(owner, prepend=-1))
+        log_totals = np.logaddexp(np.logaddexp.reduceat(log_z, firsts), log_slacks)
+        near = (total(leads) == ranks) & ((log_totals < 0) | (ranks == 1))
+        log_q = np.where(near, log_totals - np.log(2), 0.0)
+        q, z, y = np.exp(log_q) * near, np.exp(log_z), np.exp(log_z - log_q[owner]) * near[owner]
+        binary = np.maximum(1 - 2 * z / np.exp(log_totals.clip(0))[owner], floor)
+        single = binary / (1 - z)
+        # How concentrated z is among the leading edges, which is 1 at rank one, and among the rest.
+        leaders, followers = total(y * y * leads), total(y * y * ~leads / binary)
+        stretch = 1 + leaders * q * followers
+        leading = (1 - leaders * (1 - 2 * q) * followers) / stretch * (ranks - q) / (1 - q)
+        shifts = (single * stretch[owner] - 1).clip(0) * (near[owner] & ~leads)
+        return cls(near, log_q, stretch, np.maximum(leading, floor), binary, single, shifts)
+
+
+class SideModel:
+    """Cones and equations, over the working edges and some auxiliary variables.
 
     Args:
         side, response: The side, and its fields at the tangent point.
@@ -30,13 +128,13 @@ class Share:
         first: The column of its first auxiliary variable.
         floor: The least weight of a cone.
         cuts: Rank inequalities.
+        is_bounded: For each variable, whether a rank-one node keeps it between 0 and 1.
 
     Attributes:
         x: The tangent point, in the working edges and then in the auxiliary variables.
         gradient: The share's exact gradient in the working edges.
         value: The share at the tangent point, over the nodes with a working edge.
         entries, totals: The margins, and the definitions of the auxiliary variables.
-        W: The quadratic is |W(β - x)|² / 2.
     """
 
     def __init__(
@@ -49,14 +147,15 @@ class Share:
         first: int,
         floor: float,
         cuts: Cuts | None,
+        is_bounded: Mask,
     ) -> None:
         self.side, self.response, self.working, self.floor = side, response, working, floor
         nodes = np.unique(side.owner[working.edges]) if counts is None else counts.nonzero()[0]
         counts = np.ones(len(side.ranks)) if counts is None else counts
         edges, owner = edges_of(side, nodes)
-        self._nodes, self._edges, self._owner = nodes, edges, owner
+        self._nodes, self._edges, self._owner, self._is_bounded = nodes, edges, owner, is_bounded
         self._entries: list[tuple[Floats, ...]] = []
-        self.size, self.totals, self.W = first, np.zeros(0), sp.csr_array((0, working.size))
+        self.size, self.totals, self.cuts = first, np.zeros(0), len(cuts.bounds) if cuts else 0
 
         logits = response.fields[edges] + response.messages[edges]
         log_ones, log_zeros = log_expit(logits), log_expit(-logits)
@@ -117,7 +216,7 @@ class Share:
         )
         return [
             nearer.only(moves & ~(leads & near[owner] & rank_one)),  # There too, z = q.
-            farther.only(moves & (both_ends | ~self.working.is_bounded[columns])),
+            farther.only(moves & (both_ends | ~self._is_bounded[columns])),
             leading.only(near),
             conditional.only(optional & near),
             slacks._replace(weights=1 - part * near).only(optional & (part * near < 1)),
