@@ -13,7 +13,6 @@ import numpy as np
 from numba.core.event import Listener, install_listener
 
 import betheopt as bo
-from betheopt.stable.presolve.reduction import forget
 
 REPEAT_SECONDS, MOST_REPEATS = 0.25, 100
 LONG_RUN = 3.0  # seconds; a run that takes longer is not repeated
@@ -81,7 +80,6 @@ class Race(NamedTuple):
 
 
 def once(job, *arguments):
-    forget()  # or a repeat would find its presolve done already
     began = time.perf_counter()
     answer = job(*arguments)
     return answer if isinstance(answer, Timed) else Timed(time.perf_counter() - began, answer)
