@@ -44,27 +44,17 @@ def resampling_step(
         top = max(top, log_gains[particle] if weights[particle] > 0 else -np.inf)
     for particle in range(len(log_gains)):
         weights[particle] *= exp(min(log_gains[particle] - top, 0.0)) if top > -np.inf else 0.0
-    for particle in range(len(weights)):
-        parents[particle] = particle
-    mean, variance = normalise(weights)
+    size, mean, variance = len(weights), 0.0, -1.0
+    for particle in range(size):
+        mean, parents[particle] = mean + weights[particle] / size, particle
     if not mean > 0:
         return -np.inf, 0.0
-    if variance > threshold:
-        resample(weights, uniform(stream), parents)
-    return top + np.log(mean), variance
-
-
-@inline_kernel
-def normalise(weights: Floats) -> tuple[float, float]:
-    """Scale the weights to mean 1. Returns their old mean and their new variance."""
-    mean, squares = 0.0, 0.0
-    for particle in range(len(weights)):
-        mean += weights[particle]
-    mean /= len(weights)
-    for particle in range(len(weights) if mean > 0 else 0):
+    for particle in range(size):
         weights[particle] /= mean
-        squares += weights[particle] ** 2
-    return mean, squares / len(weights) - 1
+        variance += weights[particle] ** 2 / size
+    if variance > threshold:
+        _resample(weights, uniform(stream), parents)
+    return top + np.log(mean), variance
 
 
 @inline_kernel
@@ -78,12 +68,8 @@ def pick(weights: Floats, mass: float) -> int:
 
 
 @kernel
-def resample(weights: Floats, offset: float, parents: Ints) -> None:
-    """Systematic resampling of weights of mean 1, which become 1, given a uniform `offset`.
-
-    Particle k is to become a copy of `parents[k]`. Every parent keeps its own place, so the
-    caller can copy in place, and only where `parents[k] != k`.
-    """
+def _resample(weights: Floats, offset: float, parents: Ints) -> None:
+    """Systematic resampling, given a uniform `offset` and `parents` that start as the identity."""
     size, given, heaviest = len(weights), 0, np.argmax(weights)
     for particle in range(size):
         offset += weights[particle]
@@ -92,7 +78,6 @@ def resample(weights: Floats, offset: float, parents: Ints) -> None:
     weights[heaviest] += size - given  # in case of round-off
     spare = 0
     for particle in range(size):
-        parents[particle] = particle
         if weights[particle] == 0:
             while weights[spare] < 2:
                 spare += 1
