@@ -70,11 +70,6 @@ class ConeForm:
             cost += cp.quad_form(x, _resized(self.P / 2, x.size, x.size), assume_PSD=True)
         return cost
 
-    def over(self, x: cp.Variable) -> tuple[cp.Expression, list[cp.Constraint]]:
-        """The objective and the constraints, on the first entries of a variable."""
-        self._blocks = self.blocks(x, self.b)
-        return self.cost(x), [block.constraint for block in self._blocks]
-
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
         return np.ravel(self._layout.primal_vars[variable.id]).astype(int)
@@ -87,10 +82,10 @@ class ConeForm:
         sizes = [1] * (dims.zero + dims.nonneg) + sizes + [3] * (dims.exp + len(dims.p3d))
         return np.repeat(np.arange(len(sizes)), sizes)
 
-    def multipliers(self, blocks: list[Block] | None = None) -> Floats:
-        """z in the dual cone, from the last constraints of `over`, or from other `blocks`."""
+    def multipliers(self, blocks: list[Block]) -> Floats:
+        """z in the dual cone, from the `blocks` of a solved program."""
         z = np.zeros(len(self.b))
-        for constraint, rows, scale in blocks or self._blocks:
+        for constraint, rows, scale in blocks:
             duals = constraint.dual_value if len(rows) > 1 else [constraint.dual_value]
             for own, dual in zip(rows, duals, strict=True):
                 np.add.at(z, own, scale * np.reshape(dual, own.shape))
@@ -184,9 +179,3 @@ def _resized(matrix: sp.csr_array, *shape: int) -> sp.csr_array:
 def sense(problem: cp.Problem) -> int:
     """The sign that turns the objective into one to minimise."""
     return -1 if isinstance(problem.objective, cp.Maximize) else 1
-
-
-def is_met(constraint: cp.Constraint) -> bool:
-    """Whether the variables' values satisfy a constraint."""
-    size = max(abs(arg.value).max(initial=0) for arg in map(cp.abs, constraint.args))
-    return bool(np.max(constraint.violation(), initial=0) <= MET * max(size, 1.0))

@@ -41,7 +41,6 @@ class Fitter:
 
     def __init__(self, side: Side) -> None:
         self.side, self.broken = side, dict[bytes, Facet]()
-        self.inset = 0.0  # of the last fit
         if not all(batch.is_matroid for batch in side.batches):
             self.broken = {facet.key: facet for facet in affine_hull(side)}
 
@@ -86,7 +85,7 @@ class Fitter:
             cuts = Cuts.of(side, [*self.broken.values(), *flats(side, beta)])
             room = np.maximum(cuts.bounds - cuts.matrix @ self._centre, _LEAST_ROOM)
             inset += 2 * ((cuts.matrix @ beta - cuts.bounds) / room).max(initial=0)
-            self.inset, inwards = inset, inset * (self._centre - beta)
+            inwards = inset * (self._centre - beta)
             ones, zeros = ones + inwards, zeros - inwards
         log_ones, log_zeros = (np.log(np.maximum(m, LEAST_MASS)) for m in (ones, zeros))
         logits = log_ones - log_zeros

@@ -18,7 +18,7 @@ from betheopt.stable.model.layout import EdgeValues
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.polytope.separation import require_stable
-from betheopt.stable.programs.energy import ROUND_OFF, Evaluation, evaluate
+from betheopt.stable.programs.energy import OUTSIDE, Evaluation, evaluate
 
 if TYPE_CHECKING:
     import cvxpy as cp
@@ -83,7 +83,7 @@ def dual_program(model: StableModel, beta: EdgeValues) -> "cp.Problem":
 
     marginals = _vector(model, beta, "beta")
     free = model.reduction.restrict(marginals)
-    misplaced = np.abs(model.reduction.extend(free) - marginals) > ROUND_OFF
+    misplaced = np.abs(model.reduction.extend(free) - marginals) > OUTSIDE
     refuse(misplaced, "beta", "is at an edge that is fixed at another value", marginals)
     on_boundary = model.reduction.extend((free <= 0) | (free >= 1), False, False)
     refuse(on_boundary, "beta", "must lie strictly between 0 and 1", marginals)

@@ -75,18 +75,17 @@ def solve(
         verbose=verbose,
         solver_opts=options,
     )
-    if failure := optimise(problem, settings).failure:
-        message = failure.replace("max_iters", "max_programs")
-        raise ConvergenceError(message, problem.solver_stats.extra_stats)
+    if failure := optimise(problem, settings, "max_programs").failure:
+        raise ConvergenceError(failure, problem.solver_stats.extra_stats)
     return problem.value
 
 
-def optimise(problem: cp.Problem, settings: Settings) -> Outcome:
+def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_iters") -> Outcome:
     """Solve the problem, and set its status, its values and its statistics."""
     optimiser = Optimiser(*split(problem), replace(settings, solver=solver_name(settings)))
     history: list[Step] = []
     try:
-        status, failure = proved_status(optimiser, history), None
+        status, failure = proved_status(optimiser, history, limit_name), None
     except ConvergenceError as error:
         status = cp.USER_LIMIT
         failure = f"the gap is still {optimiser.gap:.1e} after {len(history)} programs: {error}"

@@ -21,6 +21,7 @@ from betheopt.foundations.settings import Settings
 from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.atom.expression import FreeEnergy
 from betheopt.stable.programs.atom.terms import AtomTerm, EnergyTerm, LogZTerm
+from betheopt.stable.programs.energy import OUTSIDE
 from betheopt.stable.programs.primal.engine import Engine, Solved
 from betheopt.stable.programs.primal.term import Iterate
 
@@ -99,14 +100,15 @@ class Optimiser:
         """Whether the best multipliers prove that no point is feasible where `held` is 0."""
         if not self.last:
             return False
-        own = [self.form.columns(held), *(np.append(term.columns, term.t) for term in self.terms)]
+        own = [self.form.columns(held), *(term.own for term in self.terms)]
         z = cancelling(self.form, self.z, np.concatenate(own))
         slopes = z @ self.form.A
-        sizes, bound = np.abs(slopes), -self.form.b @ z
+        bound = -self.form.b @ z
         for term, iterate in zip(self.terms, self.last.iterates, strict=True):
-            bound += term.least(iterate, slopes, abs(self.lower) / 10)
-            if (np.abs(slopes[term.columns]) > 1e-6 * sizes[term.t]).any() or slopes[term.t] < 0:
+            least, left = term.least(iterate, slopes, abs(self.lower) / 10)
+            if slopes[term.t] < 0 or np.abs(left).max() > OUTSIDE * slopes[term.t]:
                 return False
+            bound += least
         return bool(bound > 1e-9 * np.abs(self.form.b) @ np.abs(z))
 
     def _judge(self, solved: Solved) -> float:
@@ -120,7 +122,8 @@ class Optimiser:
         bound -= slopes @ x
         error_bound, point = float(form.violations(x) @ np.abs(z)), x.copy()
         for term, iterate in zip(self.terms, solved.iterates, strict=True):
-            bound += term.least(iterate, slopes, accuracy)
+            least, slopes[term.own] = term.least(iterate, slopes, accuracy)
+            bound += least
             point[term.t] = term.value(iterate, accuracy and accuracy / term.multiple)
             error_bound += term.multiple * iterate.error_bound
             if not term.is_added:

@@ -20,7 +20,7 @@ from betheopt.stable.programs.primal.engine import Unsolvable
 _RESTARTS = 3  # from a feasible point, after a program that was infeasible
 
 
-def proved_status(optimiser: Optimiser, history: list[Step]) -> str:
+def proved_status(optimiser: Optimiser, history: list[Step], limit_name: str) -> str:
     """Run the programs, and return "optimal", "infeasible" or "unbounded".
 
     Raises:
@@ -30,7 +30,7 @@ def proved_status(optimiser: Optimiser, history: list[Step]) -> str:
     restarts = 0 if all(term.is_added for term in optimiser.terms) else _RESTARTS
     while True:
         try:
-            follow(optimiser.verdicts(), optimiser.settings, history)
+            follow(optimiser.verdicts(), optimiser.settings, history, limit_name=limit_name)
         except ConvergenceError as error:
             if seconds_left() <= 0:
                 raise

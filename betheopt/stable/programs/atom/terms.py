@@ -65,11 +65,13 @@ class AtomTerm(Term):
         """The atom at the program's solution; to this accuracy, if one is given."""
         raise NotImplementedError
 
-    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> float:
-        """A lower bound on the Lagrangian's terms in t and the argument, given its `slopes`.
+    @property
+    def own(self) -> Ints:
+        """The columns of the argument, and then that of t."""
+        return np.append(self.columns, self.t)
 
-        What the bound accounts for is taken out of `slopes`.
-        """
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
+        """A lower bound on <slopes, x> over the `own` columns, and the slopes that it leaves."""
         raise NotImplementedError
 
     def _under_t(self, x: cp.Variable, model: cp.Expression, rows: list[Any], own: Any) -> Piece:
@@ -135,10 +137,9 @@ class EnergyTerm(AtomTerm):
     def value(self, found: Iterate, accuracy: float | None) -> float:
         return found.energy
 
-    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> float:
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
         multiple, point = max(slopes[self.t], _LEAST_MULTIPLE), found.priced
         w = self.model.core.log_weights - slopes[self.columns] / multiple
-        slopes[self.columns], slopes[self.t] = 0, min(slopes[self.t], 0)
         core, u = self.model.core._replace(log_weights=w), point.left.fields
         # Dropping the edges' entropy from F is enough where the multiple is tiny.
         split = Point.at(core, u * (self.multiple / multiple), w - u * (self.multiple / multiple))
@@ -147,7 +148,7 @@ class EnergyTerm(AtomTerm):
         if accuracy is None or multiple * (upper - known) > accuracy:
             point = Point(core, point.left, point.right)
             upper = min(upper, self._log_z(point, known, accuracy and accuracy / multiple))
-        return -multiple * upper
+        return -multiple * upper, np.append(0.0 * self.columns, min(slopes[self.t], 0))
 
 
 class LogZTerm(AtomTerm):
@@ -189,11 +190,10 @@ class LogZTerm(AtomTerm):
         w = found.priced.core.log_weights - self.model.core.log_weights
         return self._log_z(found.priced, w @ found.beta - found.energy, accuracy)
 
-    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> float:
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
         multiple = max(slopes[self.t], 0)
-        slopes[self.columns] += multiple * found.beta
-        slopes[self.t] -= multiple
-        return -multiple * (found.energy + found.error_bound)
+        left = slopes[self.own] + multiple * np.append(found.beta, -1)
+        return -multiple * (found.energy + found.error_bound), left
 
 
 def _swept(core: StableCore, w: Floats) -> Point:

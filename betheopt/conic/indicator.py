@@ -1,1 +1,0 @@
-from betheopt.conic.internals import indicator_of as indicator_of
