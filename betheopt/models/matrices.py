@@ -176,8 +176,7 @@ def fixed_margins(matrix: Matrix, *, forbidden: "Matrix | None" = None) -> Stabl
     barred = as_floats(layout.unwrap(forbidden, "forbidden"), "forbidden")
     refuse((barred != 0) & (barred != 1), "forbidden", "must be True or False", barred)
     refuse(barred * ones > 0, "matrix", "is 1 in a forbidden cell")
-    model.excluded = barred.ravel() > 0
-    return model
+    return model.replaced(excluded=barred.ravel() > 0)
 
 
 def _cells(weights: Any, log_weights: Any) -> tuple[Dense | Sparse, tuple[Any, Any]]:

@@ -43,7 +43,7 @@ def recentred(original: "StableModel") -> Recentred | None:
         if widest > HOPELESS and _is_padded(original):
             raise ModelError("with a table that is no matroid, take out the nodes' padding first")
         return None
-    reduction, model = original.reduction, original.copied()
+    reduction = original.reduction
     free, size = reduction.free, len(reduction.free)
     scores, is_live, flow, skew = recentre(reduction, reduction.restrict(original.all_log_weights))
     chosen = reduction.extend(flow[:size]) > 0
@@ -55,10 +55,9 @@ def recentred(original: "StableModel") -> Recentred | None:
         log_empty[nodes] = np.where(is_live[own] | flow[own], scores[own], -np.inf)
         is_pinned |= np.isin(side.owner, nodes[flow[own] & ~is_live[own]])
         changed.append(side.with_empty(log_empty))
-    model.left, model.right = changed
-    model.all_weights, model.all_log_weights = None, reduction.extend(scores[:size], 0.0, 0.0)
-    model.all_log_weights[is_pinned & ~chosen] = -np.inf
-    model.forced, model.recentred = is_pinned & chosen, None
+    logs = np.where(is_pinned & ~chosen, -np.inf, reduction.extend(scores[:size], 0.0, 0.0))
+    fields = {"all_weights": None, "all_log_weights": logs, "forced": is_pinned & chosen}
+    model = original.replaced(left=changed[0], right=changed[1], recentred=None, **fields)
     terms = np.append(_log_terms(original, chosen), -_log_terms(model, chosen))
     return Recentred(model, math.fsum(terms), reduction.extend(skew[:size], 0.0, 0.0))
 

@@ -1,7 +1,6 @@
 """The real-stable model."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -119,19 +118,21 @@ class StableModel(Summary):
         self, left: Side, right: Side, layout: Layout, weights: Any, log_weights: Any
     ) -> None:
         self.left, self.right, self.layout = left, right, layout
-        self._set_weights(weights, log_weights)
+        # Kernels get the writable array, since numba would compile again for a read-only one.
+        self.all_weights, self.all_log_weights = edge_weights(layout, weights, log_weights)
         self.forced = self.excluded = np.zeros(layout.size, dtype=bool)
 
-    def _set_weights(self, weights: Any, log_weights: Any) -> None:
-        # Kernels get the writable array, since numba would compile again for a read-only one.
-        self.all_weights, self.all_log_weights = edge_weights(self.layout, weights, log_weights)
-
-    def copied(self) -> Self:
-        """A copy, without what has been worked out from the weights or the structure."""
-        model = copy(self)
-        for name in "presolved", "forbidden", "recentred", "support":
-            vars(model).pop(name, None)
+    def replaced(self, **fields: Any) -> Self:
+        """A model with some other fields, and none of what was worked out from this one's."""
+        kind = type(self)
+        model = kind.__new__(kind)
+        for name, value in vars(self).items():
+            if not isinstance(getattr(kind, name, None), cached_property):
+                fields.setdefault(name, value)
+        vars(model).update(fields)
         return model
+
+    copied = replaced
 
     @property
     def log_weights(self) -> Floats:
@@ -234,21 +235,21 @@ class StableModel(Summary):
             >>> bo.exact(model.with_weights([[2, 3]], unmatched_rows=10)).count
             15
         """
-        model, sides = self.copied(), [self.left, self.right]
+        sides = [self.left, self.right]
         misses = (unmatched_rows, log_unmatched_rows), (unmatched_cols, log_unmatched_cols)
         for number, (empty, logs) in enumerate(misses):
             if empty is not None or logs is not None:
                 if not sides[number].is_rank_one:
                     raise ModelError("only nodes that take one edge can be left unmatched")
-                given = empty_weights(self.layout, number, len(sides[number].ranks), empty, logs)
-                sides[number] = sides[number].with_empty(*given)
-        is_same = sides == [self.left, self.right]
-        model.left, model.right = sides
+                pair = empty_weights(self.layout, number, len(sides[number].ranks), empty, logs)
+                sides[number] = sides[number].with_empty(*pair)
+        is_same, fields = sides == [self.left, self.right], dict[str, Any]()
         if is_same or weights is not None or log_weights is not None:
-            model._set_weights(weights, log_weights)
-        if is_same and np.array_equal(model.forbidden, self.forbidden):
-            model.presolved = self.presolved
-        return model
+            given, logs = edge_weights(self.layout, weights, log_weights)
+            fields |= {"all_weights": given, "all_log_weights": logs}
+            if is_same and np.array_equal(self.excluded | (logs == -np.inf), self.forbidden):
+                fields["presolved"] = self.presolved
+        return self.replaced(left=sides[0], right=sides[1], **fields)
 
     def condition(self, values: Mapping[Any, int]) -> Self:
         """The model whose sum runs only over configurations with `{edge: 0 or 1}`.
@@ -265,13 +266,12 @@ class StableModel(Summary):
         """
         if not hasattr(values, "items"):
             raise ModelError("condition takes a mapping {edge: 0 or 1}")
-        model = self.copied()
-        model.forced, model.excluded = self.forced.copy(), self.excluded.copy()
+        forced, excluded = self.forced.copy(), self.excluded.copy()
         for key, value in values.items():
             if value not in (0, 1):
                 raise ModelError(f"edge {key!r} can be fixed at 0 or 1, not at {value!r}")
-            (model.forced if value else model.excluded)[self.layout.number(key)] = True
-        return model
+            (forced if value else excluded)[self.layout.number(key)] = True
+        return self.replaced(forced=forced, excluded=excluded)
 
     def chosen(self, configuration: EdgeValues, name: str) -> Mask:
         """The edges that a 0/1 configuration takes. Raises `ModelError` if it is not valid."""
