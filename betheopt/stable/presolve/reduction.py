@@ -5,7 +5,7 @@ components are independent, so Z = g(B) ∏_K (Z_K / g(B)), where Z_K holds the 
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,6 @@ from betheopt.stable.presolve.intersection import Matroids, Obstruction, common_
 from betheopt.stable.presolve.residual import connected_parts, flow_minors
 from betheopt.stable.presolve.support import supported_tables
 
-_REMEMBERED_EDGES = 1_000
-
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
@@ -31,7 +29,7 @@ class Reduction:
         base: A valid configuration of the model. If some table is not a matroid, only its
             entries at the fixed edges have a meaning.
         log_constant: log Z, less the free edges' log Z and the fixed edges' log-weights.
-        cache: What verbs keep for their next call: idle cone programs, and plans.
+        cache: The plans that `exact` keeps for its next call.
     """
 
     left: Side
@@ -80,31 +78,7 @@ class Reduction:
 
 
 def presolve(matroids: Matroids, guess: Mask | None = None) -> Reduction | Obstruction:
-    """Reduce a structure, or show that it has no valid configuration. `guess` may be a valid one.
-
-    Small structures of cardinality nodes are remembered, so models that are built one by one
-    share their presolve and their compiled programs.
-    """
-    left, right, forced, forbidden = matroids
-    if left.size > _REMEMBERED_EDGES or not (left.cardinalities and right.cardinalities):
-        return _reduce(matroids, guess)
-    slot = _slot(left.key, right.key, forced.tobytes(), forbidden.tobytes())
-    if not slot:
-        slot.append(_reduce(matroids))
-    return slot[0]
-
-
-@lru_cache(maxsize=32)
-def _slot(*structure: bytes) -> list[Reduction | Obstruction]:
-    return []
-
-
-def forget() -> None:
-    """Drop the structures that are remembered, and their programs."""
-    _slot.cache_clear()
-
-
-def _reduce(matroids: Matroids, guess: Mask | None = None) -> Reduction | Obstruction:
+    """Reduce a structure, or show that it has no valid configuration. `guess` may be one."""
     sides = matroids.left, matroids.right
     if not all(batch.is_matroid for side in sides for batch in side.batches):
         support = supported_tables(matroids)
@@ -140,3 +114,7 @@ def _renumbered(nodes: list[Node], is_free: Mask) -> Side:
         return Side(nodes)
     numbers = np.cumsum(is_free) - 1
     return Side(node.renumbered(numbers) for node in nodes)
+
+
+def forget() -> None:
+    """Nothing is remembered."""
