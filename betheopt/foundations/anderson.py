@@ -1,4 +1,4 @@
-"""The outer loop: a sequence of cone programs, with safeguarded Anderson acceleration.
+"""Safeguarded Anderson acceleration, for a sequence of cone programs or of scaling steps.
 
 Each program is set by a vector, its `term`, and its solution gives the next term. The plain
 sequence of a majorise-minimise scheme descends but is slow, so we extrapolate from the last few
@@ -13,7 +13,7 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats
 
-_MEMORY = 5
+MEMORY = 5
 
 
 class Iterate(Protocol):
@@ -45,14 +45,17 @@ def improves(trial: Iterate, current: Iterate) -> bool:
 
 
 def descend(
-    solve_at: Callable[[Floats], AnyIterate], term: Floats, backtrack: bool = False
+    solve_at: Callable[[Floats], AnyIterate],
+    term: Floats,
+    backtrack: bool = False,
+    memory: int = MEMORY,
 ) -> Iterator[AnyIterate]:
     """Yield the iterate of every program, rejected ones too, until the caller stops.
 
     With `backtrack`, a plain step that raises the objective is halved until it does not.
     """
-    terms: deque[Floats] = deque(maxlen=_MEMORY + 1)
-    moves: deque[Floats] = deque(maxlen=_MEMORY + 1)
+    terms: deque[Floats] = deque(maxlen=memory + 1)
+    moves: deque[Floats] = deque(maxlen=memory + 1)
     reach = 2.0
     yield (current := solve_at(term))
     while True:

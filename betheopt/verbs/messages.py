@@ -92,7 +92,7 @@ def spa(
         damping: The share of each old log-message to keep, at least 0 and below 1. None damps only
             if that is needed.
         accelerate: For a real-stable model, whether Newton's method takes over where the sweeps
-            crawl. False gives the textbook algorithm, with a row of history for every sweep.
+            stall. False gives the textbook algorithm, with a row of history for every sweep.
         accuracy: For a continuous model, the goal for `discretisation_error`. None aims at 1e-3.
         cells: For a continuous model, a number of points for each variable, to use whatever the
             error.

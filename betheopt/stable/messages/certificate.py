@@ -24,8 +24,9 @@ from betheopt.stable.presolve.core import StableCore
 
 # Sides that agree to this relative accuracy leave an error in F, of second order, below round-off.
 AGREEMENT = 4e-9
-NEWTON_COST = 600  # sweeps
-ROUND_OFF = 4 * np.finfo(float).eps
+AT_REST = 1e-12  # Newton's method leaves alone a part whose sides agree this well.
+NEGLIGIBLE = 30.0  # Log-odds this far below those of their rivals change no digit of a message.
+TERM_ERROR = 4 * np.finfo(float).eps  # the relative error of each term that a bracket adds up
 
 
 class Response(NamedTuple):
@@ -84,14 +85,8 @@ def distance_to_goal(
     allowed = max(tol * max(1.0, min(abs(lower), edges)), 3 * round_off)
     ratios = disagreement / AGREEMENT, (upper - lower) / allowed
     return (
-        np.log(max(ratios[0], ratios[1], ROUND_OFF)) if ratios[0] + ratios[1] < np.inf else np.inf
+        np.log(max(ratios[0], ratios[1], TERM_ERROR)) if ratios[0] + ratios[1] < np.inf else np.inf
     )
-
-
-@kernel
-def crawls(last_distance: float, distance: float, sweeps: int) -> bool:
-    """Whether Newton's method would reach the goal sooner than more sweeps like the last."""
-    return not distance * sweeps <= (last_distance - distance) * NEWTON_COST
 
 
 class Point:
@@ -187,7 +182,7 @@ def assess(
         excess += slope * zero if slope > 0 else -slope * one
         penalty += residual * (1.0 + abs(left_lead) + abs(left_logit - right_logit))
         worst = max(worst, ordinal(residual / (a + floor)))
-    total, noise = total + constant, ROUND_OFF * (magnitude + edge_terms)
+    total, noise = total + constant, TERM_ERROR * (magnitude + edge_terms)
     lower, upper = total - edge_entropy - penalty - noise, total - edge_terms + excess + noise
     return lower, upper, edge_terms - total, from_ordinal(worst), noise
 

@@ -2,50 +2,74 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from betheopt.foundations.arrays import Floats, Ints
-from betheopt.stable.messages.certificate import Point, Response
+from betheopt.foundations.anderson import MEMORY, descend
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.stable.messages.certificate import AT_REST, NEGLIGIBLE, Point, Response
 from betheopt.stable.messages.matchings.sweeps import DAMPING
-from betheopt.stable.messages.narrowing import narrowed
 from betheopt.stable.messages.newton import Equation, newton_steps, sensitivity
 from betheopt.stable.messages.sweeps import LAST_DIGITS, sweep
+from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.core import StableCore
+from betheopt.stable.presolve.residual import connected_parts
 
+LEAST_MASS = 1e-30
+_LONGEST_MOVE = 6.0
+_RELAXATION = 2 / 3  # A node's correlations have their eigenvalues near 1, and none above 2.
 _NEWTON_LIMIT = 100
 _SMOOTHING = 20  # sweeps after each step
+_TOO_FEW = 300  # edges, for leaving some out to pay
 
 
-def fit(side: Side, logits: Floats, guess: Floats) -> Response:
-    """The fields that give a side the marginals σ(logits), to round-off if any fields do.
+class Fit(NamedTuple):
+    """One iterate of `scaling`, whose `misfit` is the total error of its marginals."""
 
-    Marginals outside the side's polytope leave `Response.logits` different from `logits`.
+    response: Response
+    misfit: float
+    objective: float
+    term: Floats
+    next_term: Floats
+    importance: Floats
+
+
+def scaling(
+    side: Side,
+    logits: Floats,
+    guess: Floats,
+    slow_modes: Callable[[Floats], Floats | float] = lambda marginals: 0.0,
+    memory: int = MEMORY,
+) -> Iterator[Fit]:
+    """Fields whose marginals tend to σ(logits): iterative scaling, with Anderson's acceleration.
+
+    They minimise log p(e^x) - <x, σ(logits)>. Each nearly tight rank inequality is a slow mode. It
+    needs a place in `memory`, or a move of its own, which `slow_modes` gives from the marginals.
     """
+    wanted = expit(logits)
+    variances = wanted * expit(-logits) + LEAST_MASS
+    totals, importance = side.reduce(np.add, variances), np.sqrt(variances)
 
-    def residual_at(fields: Floats) -> Floats:
-        return logits - fields - side.messages(fields)[0]
+    def centred(values: Floats) -> Floats:
+        """Less the constant at each node that its fixed total makes irrelevant."""
+        means = side.reduce(np.add, variances * values) / totals
+        return values - np.where(side.optional, 0.0, means)[side.owner]
 
-    best, target, least, stalls = guess, expit(logits), np.inf, 0
-    for fields, residual in _iterate(
-        residual_at, lambda x: sensitivity(side, x), guess, rate=2 / 3
-    ):
-        # An error that is constant at a node only says that the marginals miss its rank.
-        highest, lowest = side.reduce(np.maximum, residual), side.reduce(np.minimum, residual)
-        spread = np.where(side.optional, np.maximum(highest, -lowest), highest - lowest)
-        if spread.max() < 1e-12 * (1 + np.abs(logits).max()):
-            return Response.of(side, fields)
-        # On a facet, or beyond it, the fields run off while the marginals come to rest.
-        error = np.abs(expit(logits - residual) - target).sum()
-        stalls = 0 if error < 0.99 * least else stalls + 1
-        if error <= 1.01 * least:
-            best, least = fields, min(error, least)
-        if stalls > 12 or np.abs(fields).max() > 1e5:
-            break
-    return Response.of(side, best)
+    def step(fields: Floats) -> Fit:
+        response = Response.of(side, fields)
+        found = expit(response.logits)
+        move = centred(slow_modes(found) + logits - response.logits)
+        excess = np.maximum(side.reduce(np.maximum, np.abs(move)) / _LONGEST_MOVE, 1)
+        move *= _RELAXATION / excess[side.owner]
+        misfit = variances @ np.abs(centred((found - wanted) / variances))
+        objective = response.log_p.sum() - fields @ wanted
+        return Fit(response, misfit, objective, fields, fields + move, importance)
+
+    return descend(step, guess, backtrack=True, memory=memory)
 
 
 def balance(point: Point, newton_limit: int = _NEWTON_LIMIT) -> Point:
@@ -63,7 +87,9 @@ def balance(point: Point, newton_limit: int = _NEWTON_LIMIT) -> Point:
         return (sensitivity(core.left, u) + sensitivity(core.right, total - u)) / 2
 
     least, stalls = np.inf, 0
-    for u, residual in _iterate(residual_at, jacobian_at, point.left.fields, 0.9, newton_limit):
+    for u, residual in _iterate(
+        Equation(residual_at, jacobian_at), point.left.fields, newton_limit
+    ):
         error = np.abs(residual).max()
         least, stalls = (error, 0) if error < least / 2 else (least, stalls + 1)
         # The logits of negligible beliefs may be slow to agree, and the bound does not need them.
@@ -112,21 +138,51 @@ def stationary_points(core: StableCore, u: Floats, depth: float) -> Iterator[Poi
         yield Point.across(core, iterate)
 
 
-def _iterate(
-    residual_at: Callable[[Floats], Floats],
-    jacobian_at: Callable[[Floats], sp.csr_array],
-    x: Floats,
-    rate: float,
-    newton_limit: int = _NEWTON_LIMIT,
-) -> Iterator[tuple[Floats, Floats]]:
+def _iterate(equation: Equation, x: Floats, newton_limit: int) -> Iterator[tuple[Floats, Floats]]:
     """Points with their residuals: plain steps while those converge fast, then Newton's."""
     sizes = [np.inf] * 8
     while True:
-        residual = residual_at(x)
+        residual = equation.residual_at(x)
         yield x, residual
         sizes.append(np.abs(residual).max())
         if not sizes[-1] < sizes[-9] / 3:
             break
-        x = x + rate * residual
-    for iterate in islice(newton_steps(Equation(residual_at, jacobian_at), x), newton_limit):
-        yield iterate, residual_at(iterate)
+        x = x + 0.9 * residual
+    for iterate in islice(newton_steps(equation, x), newton_limit):
+        yield iterate, equation.residual_at(iterate)
+
+
+def narrowed(point: Point, depth: float) -> tuple[Ints | slice, StableCore]:
+    """Some edges, and the model on them alone, which passes the same messages to round-off.
+
+    It leaves out the negligible edges and the parts that are at rest. A belief whose logit is past
+    `depth`, and moving on, counts as at rest. Only cardinality nodes can be cut down in this way.
+    """
+    core, left, right = point.core, point.core.left, point.core.right
+    if not (left.cardinalities and right.cardinalities and left.size > _TOO_FEW):
+        return slice(None), core
+    logits, across = point.left.logits, point.right.logits
+    drift = across - logits
+    moves = (np.abs(drift) > AT_REST) & ((np.abs(logits) < depth) | (logits * drift < 0))
+    parts = connected_parts(left.owner, right.owner, len(left.ranks), len(right.ranks))
+    is_kept = np.bincount(parts, moves).astype(bool)[parts]
+    is_kept &= _matters(left, logits) | _matters(right, across)
+    if not 0 < is_kept.sum() < 0.8 * left.size:
+        return slice(None), core
+    edges = np.flatnonzero(is_kept)
+    return edges, StableCore(
+        _cut(left, is_kept), _cut(right, is_kept), core.log_weights[edges], 0.0
+    )
+
+
+def _matters(side: Side, logits: np.ndarray) -> Mask:
+    best = side.reduce(np.maximum, np.where(logits < 0, logits, -np.inf))
+    return logits > best[side.owner] - NEGLIGIBLE
+
+
+def _cut(side: Side, is_kept: Mask) -> Side:
+    degrees = np.bincount(side.owner[is_kept], minlength=len(side.ranks))
+    edges, nodes = (np.cumsum(is_kept) - 1)[side.edges[is_kept[side.edges]]], degrees > 0
+    return Side(
+        [Cardinalities(edges, offsets(degrees[nodes]), side.ranks[nodes], side.log_empty[nodes])]
+    )

@@ -11,10 +11,10 @@ from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance, stationary_points
 from betheopt.stable.messages.matchings.newton import minimise
 from betheopt.stable.messages.matchings.sweeps import DAMPING, is_matching
-from betheopt.stable.messages.sweeps import LAST_DIGITS, sweep
+from betheopt.stable.messages.stack import NEWTON_COST
+from betheopt.stable.messages.sweeps import LAST_DIGITS, RUN, converge, sweep
 
-NEWTON_LIMIT = 400
-_RUN = 10  # sweeps between certificates
+_NEWTON_LIMIT = 400  # steps
 _BARRIER_ATTEMPTS = 3
 _SETTLING_STEPS = 20
 _QUICK_TO_BALANCE = 5_000  # edges
@@ -42,18 +42,11 @@ def polish(
     point: Point, settings: Settings, on_step: Callable[[Point], object], depth: float = 16.0
 ) -> Point:
     """The last digits of a point near the minimum: sweeps while they are fast, then `newton`."""
-    u, last = point.left.fields.copy(), np.inf
-    while True:
-        swept, count = sweep(point.core, u, _RUN, 0.0, LAST_DIGITS)
-        bracket = swept.bracket
-        if bracket.distance(settings.tol) <= 0 and (
-            count < _RUN or bracket.disagreement < LAST_DIGITS
-        ):
-            return swept
-        if not bracket.disagreement < min(last, point.bracket.disagreement) / 10:
-            break
-        point, last = swept, bracket.disagreement
-    return newton(point, settings, lambda trial, *_: on_step(trial), NEWTON_LIMIT, depth)
+    swept = converge(point.core, point.left.fields.copy(), settings.tol, int(NEWTON_COST))
+    if swept.bracket.distance(settings.tol) <= 0:
+        return swept
+    start = swept if swept.bracket.disagreement < point.bracket.disagreement / 10 else point
+    return newton(start, settings, lambda trial, *_: on_step(trial), _NEWTON_LIMIT, depth)
 
 
 def newton(
@@ -64,7 +57,7 @@ def newton(
     Matching models have a method of their own. The general one, on the log-messages, takes over if
     that fails. It lets the beliefs settle whose logits are within `depth` of 0.
     """
-    best = point
+    best, limit = point, min(limit, _NEWTON_LIMIT)
     if is_matching(point.core):
         for trial, method, count in _barrier_points(point, settings, limit):
             record(trial, method, count)
@@ -85,7 +78,7 @@ def _barrier_points(
             return
         point, limit = Point.across(point.core, u.copy()), limit - count
         yield point, "Newton", count
-        for run in (_RUN, _RUN, 4 * _RUN):
+        for run in (RUN, 3 * RUN):
             if seconds_left() <= 0:
                 return
             point, count = sweep(point.core, u, run, DAMPING, LAST_DIGITS)
@@ -96,22 +89,25 @@ def _on_messages(
     point: Point, settings: Settings, record: Record, limit: int, depth: float
 ) -> Point:
     """Where F is flat the bracket closes early, so a few more steps let the marginals settle."""
-    core, best, closed = point.core, point, 0
-    trials = islice(stationary_points(core, point.left.fields, depth + 20), limit)
-    while seconds_left() > 0 and (trial := next(trials, None)):
+    if seconds_left() <= 0:
+        return point
+    best, give_up = point, np.inf
+    trials = islice(stationary_points(point.core, point.left.fields, depth + 20), limit)
+    for step, trial in enumerate(trials):
         record(trial, "Newton", 1)
         before, after = (np.clip(p.left.logits, -depth, depth) for p in (point, trial))
         point, bracket, best = trial, trial.bracket, _better(best, trial, settings)
-        closed += closed > 0 or bracket.gap <= settings.allowed_gap(bracket.lower)
         is_still = np.abs(after - before).max() < max(100 * settings.tol, 1e-4)
-        if is_still and bracket.distance(settings.tol) <= 0:
+        if (is_still and bracket.distance(settings.tol) <= 0) or seconds_left() <= 0:
             break
-        if closed > _SETTLING_STEPS:
+        if bracket.gap <= settings.allowed_gap(bracket.lower):
+            give_up = min(give_up, step + _SETTLING_STEPS)
+        if step == give_up:
             # Along a flat valley the steps never shorten, so the sides never quite agree.
             found = best if best.bracket.feasible else balance(best)
             if is_optimal(found.bracket, settings):
                 return found
-            closed = 0
+            give_up = np.inf
     return best
 
 

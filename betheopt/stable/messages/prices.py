@@ -17,7 +17,7 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import finite_kernel, inline_kernel
 from betheopt.foundations.simd import argmax, exp, log
-from betheopt.stable.messages.certificate import ROUND_OFF
+from betheopt.stable.messages.certificate import TERM_ERROR
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.core import StableCore
 
@@ -73,7 +73,7 @@ def lagrangian_bound(core: StableCore, prices: Floats) -> PricedRows:
     columns = np.where(surplus > 1, right.log_empty, prices + np.exp(np.minimum(surplus - 1, 0)))
     size = np.abs(values).sum() + np.abs(prices).sum() + np.abs(columns).sum() + left.size
     upper = values.sum() + columns.sum() + core.log_constant
-    noise = ROUND_OFF * (size + abs(core.log_constant))
+    noise = TERM_ERROR * (size + abs(core.log_constant))
     return PricedRows(float(upper + noise), leaders, rest, log_shares, left)
 
 
@@ -157,5 +157,5 @@ def _leading_belief(ratios: Floats, runner_up: float, empty: float) -> float:
             complement = _complement(ratios[k], t)
             share = ratios[k] / complement
             total += share
-            slope += share * share * (1 - 2 * t) / max(2 * complement - 1, ROUND_OFF)
+            slope += share * share * (1 - 2 * t) / max(2 * complement - 1, TERM_ERROR)
     return t

@@ -6,7 +6,7 @@ or cancel, so these sweeps stop at the first sign of either, and only give the e
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.kernels import finite_kernel
 from betheopt.foundations.simd import exp, from_ordinal, log, ordinal
 from betheopt.stable.nodes.side import Batch
@@ -22,10 +22,10 @@ def ratio_sweeps(
 ) -> int:
     """Advance `u` by undamped sweeps, if the model allows it. Returns how many were run."""
     unfit = 0
-    for logs in (w, u, left[3], right[3]):
+    for logs in (w, u, left.log_empty, right.log_empty):
         for k in range(len(logs)):
             unfit += (abs(logs[k]) > _WIDEST_LOG) & (logs[k] > -np.inf)
-    for ranks in (left[2], right[2]):
+    for ranks in (left.ranks, right.ranks):
         for k in range(len(ranks)):
             unfit += ranks[k] > _HIGHEST_RANK
     if unfit:
@@ -37,7 +37,7 @@ def ratio_sweeps(
         x[e] = exp(u[e])
     count, change = 0, 0.0
     while count < limit:
-        if not (_send(*left, weights, x, y) and _send(*right, weights, y, updated)):
+        if not (_send(left, weights, x, y) and _send(right, weights, y, updated)):
             break
         largest = 0
         for e in range(len(x)):
@@ -52,10 +52,9 @@ def ratio_sweeps(
 
 
 @finite_kernel
-def _send(
-    edges: Ints, starts: Ints, ranks: Ints, log_empty: Floats, weights: Floats, x: Floats, y: Floats
-) -> bool:
+def _send(side: Batch, weights: Floats, x: Floats, y: Floats) -> bool:
     """y = weights times the messages. False if a subtraction would cancel or leave the range."""
+    edges, starts, ranks, log_empty = side
     for node in range(len(ranks)):
         own = edges[starts[node] : starts[node + 1]]
         total, faults = exp(log_empty[node]), 0

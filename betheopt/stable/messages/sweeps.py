@@ -1,20 +1,105 @@
-"""Sweeps of the sum-product algorithm (Lemma 18), on log-messages."""
+"""Sweeps of the sum-product algorithm (Lemma 18) on log-messages, and when to stop them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import finite_kernel, kernel
 from betheopt.foundations.simd import from_ordinal, ordinal
-from betheopt.stable.messages.certificate import Point, Response
-from betheopt.stable.messages.matchings.sweeps import advance, row_structure
+from betheopt.stable.messages.certificate import AGREEMENT, Point, Response
+from betheopt.stable.messages.matchings.sweeps import DAMPING, advance, row_structure
 from betheopt.stable.messages.ratio_sweeps import ratio_sweeps
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.side import Batch
 from betheopt.stable.nodes.symmetric import send
 from betheopt.stable.presolve.core import StableCore
+from betheopt.stable.presolve.recentring import WIDE
 
 LAST_DIGITS = 1e-11  # a change of the log-messages that is no longer worth a sweep
-RUN = 40  # sweeps between certificates
+RUN = 16  # the fewest sweeps between certificates, each of which costs a few sweeps
+
+
+class Budget(NamedTuple):
+    """Sweeps go on until the bracket closes to `tol`, at most `limit` times.
+
+    They have stalled if, at their present rate, they will need more than `patience` in all.
+    That is the cost of whatever takes over.
+    """
+
+    tol: float
+    limit: int
+    patience: float
+
+
+class Run(NamedTuple):
+    """The next `length` sweeps, which end early if no message moves by `goal`. With 0, we stop.
+
+    So far there have been `sweeps`, which have left the bracket at `distance` from closing.
+    """
+
+    length: int
+    damping: float
+    goal: float
+    sweeps: int
+    distance: float
+
+
+def first_run(budget: Budget) -> Run:
+    return Run(min(RUN, budget.limit), 0.0, min(budget.tol / 2, AGREEMENT), 0, np.inf)
+
+
+def next_run(budget: Budget, last: Run, count: int, distance: float) -> Run:
+    """What follows a run that took `count` sweeps. Every loop of sweeps goes by this rule."""
+    sweeps, rate = last.sweeps + count, (last.distance - distance) / count
+    # The first sweeps say little of the rate, so they get a tenth of the patience on trust.
+    left = budget.patience - sweeps
+    is_stalled = sweeps > budget.patience / 10 and not distance <= rate * max(left, 0)
+    length = min(max(sweeps // 3, RUN), 4 * RUN, budget.limit - sweeps)
+    damping = DAMPING if rate < DAMPING else last.damping  # It would slow faster sweeps down.
+    goal = last.goal / 10 if count < last.length else last.goal
+    return Run(0 if distance <= 0 or is_stalled else length, damping, goal, sweeps, distance)
+
+
+# The same rule for the compiled loops.
+compiled_first_run, compiled_next_run = kernel(first_run), kernel(next_run)
+
+
+def runs(
+    core: StableCore,
+    u: Floats,
+    budget: Budget,
+    run: Run,
+    damping: float | None = None,
+    longest: int | None = None,
+) -> Iterator[tuple[Point, int]]:
+    """The point after each run from the left fields `u`, and its number of sweeps.
+
+    `damping` and `longest` override the runs' own.
+    """
+    while run.length:
+        kept = run.damping if damping is None else float(damping)
+        point, count = sweep(core, u, longest or run.length, kept, run.goal)
+        yield point, count
+        run = next_run(budget, run, count, float(point.bracket.distance(budget.tol)))
+        if run.length and must_stop(core, u):
+            return
+
+
+def must_stop(core: StableCore, u: Floats) -> bool:
+    """Whether the time is up or, for want of stability, the log-messages grow exponentially."""
+    is_unchecked = "unchecked" in (core.left.stability, core.right.stability)
+    return seconds_left() <= 0 or (is_unchecked and not np.abs(u).max() < WIDE)
+
+
+def converge(core: StableCore, u: Floats, tol: float, patience: int) -> Point:
+    """The last point of at most `patience` sweeps, which aim three digits beyond `tol`."""
+    budget = Budget(tol / 1000, patience, float(patience))
+    for point, _ in runs(core, u, budget, first_run(budget)):  # noqa: B007
+        pass
+    return point
 
 
 def sweep(
@@ -41,7 +126,7 @@ def sweep(
     del state
     for count in range(early + 1, limit + 1):  # noqa: B007
         point = Point.across(core, u.copy())
-        if _relax(u, w, point.right.messages, damping) < goal:
+        if _relax(u, w, point.right.messages, damping) < goal or must_stop(core, u):
             break
     return point, count
 
@@ -69,12 +154,12 @@ def sweep_cardinalities(
 ) -> tuple[int, Floats, Floats]:
     """The same loop, compiled: on a small model, Python's overhead would exceed the work."""
     last_u, from_left, v, from_right = state[0], state[1], state[2], state[3]
-    log_p, log_q = np.empty(len(left[2])), np.empty(len(right[2]))
+    log_p, log_q = np.empty(len(left.ranks)), np.empty(len(right.ranks))
     count, change = 0, np.inf
     while count < limit and change >= goal:
-        send(*left, u, from_left, log_p)
+        send(left.edges, left.starts, left.ranks, left.log_empty, u, from_left, log_p)
         for e in range(len(w)):
             last_u[e], v[e] = u[e], w[e] + from_left[e]
-        send(*right, v, from_right, log_q)
+        send(right.edges, right.starts, right.ranks, right.log_empty, v, from_right, log_q)
         count, change = count + 1, _relax(u, w, from_right, damping)
     return count, log_p, log_q

@@ -60,7 +60,7 @@ class Side:
         # The arrays that kernels read, if all the nodes are cardinality nodes.
         self.flat: Batch | None = None
         if self.cardinalities:
-            self.flat = self.edges, self.starts, self.ranks, self.log_empty
+            self.flat = Batch(self.edges, self.starts, self.ranks, self.log_empty)
 
     @cached_property
     def numbers(self) -> Ints:
@@ -76,11 +76,6 @@ class Side:
     def owner(self) -> Ints:
         """The node that each edge belongs to."""
         return _owners(self.edges, self.starts)
-
-    @cached_property
-    def key(self) -> bytes:
-        """All that tells one side of cardinality nodes from another."""
-        return b"|".join([array.tobytes() for array in self.flat or ()])
 
     @cached_property
     def optional(self) -> Mask:

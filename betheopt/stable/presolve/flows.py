@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import maximum_flow
 
-from betheopt.foundations.arrays import Ints, Mask
+from betheopt.foundations.arrays import Ints, Mask, repeats
 from betheopt.foundations.kernels import kernel
+from betheopt.foundations.simd import select
 from betheopt.stable.nodes.side import Batch, Side
-from betheopt.stable.nodes.symmetric import select
 
 
 @kernel
@@ -21,7 +21,7 @@ def fill(
     Each row takes the columns of most unmet demand, which solves a complete table (Ryser).
     """
     edges, starts, ranks, log_empty = left
-    chosen, unmet, is_valid, widest = forced.copy(), right[2].copy(), True, 0
+    chosen, unmet, is_valid, widest = forced.copy(), right.ranks.copy(), True, 0
     for edge in range(len(edges)):
         if forced[edge]:
             unmet[columns[edge]] -= 1
@@ -34,7 +34,7 @@ def fill(
         is_optional = log_empty[row] > -np.inf
         for k, edge in enumerate(own):
             wanted -= forced[edge]
-            must = right[3][columns[edge]] == -np.inf
+            must = right.log_empty[columns[edge]] == -np.inf
             usable = (must or not is_optional) and not (forced[edge] or forbidden[edge])
             needs[k] = unmet[columns[edge]] + must / 2 if usable else 0.0
         if 0 < wanted <= len(own):
@@ -47,7 +47,7 @@ def fill(
                         unmet[columns[edge]] -= 1
         is_valid &= wanted == 0 or (wanted > 0 and is_optional)
     for column in range(len(unmet)):
-        is_valid &= unmet[column] == 0 or (unmet[column] > 0 and right[3][column] > -np.inf)
+        is_valid &= unmet[column] == 0 or (unmet[column] > 0 and right.log_empty[column] > -np.inf)
     return chosen, is_valid
 
 
@@ -79,13 +79,5 @@ def largest_flow(left: Side, right: Side, forced: Mask, forbidden: Mask) -> Mask
     flows = sp.csr_array(maximum_flow(network, source, sink).flow)
     chosen = np.zeros(left.size, dtype=bool)
     if len(free):
-        chosen[free] = flows[tails, heads] > (_repeats(tails * taker + heads) if parallel else 0)
+        chosen[free] = flows[tails, heads] > (repeats(tails * taker + heads) if parallel else 0)
     return chosen
-
-
-def _repeats(keys: Ints) -> Ints:
-    """How many earlier entries have the same key."""
-    order = np.argsort(keys, kind="stable")
-    repeats = np.empty_like(order)
-    repeats[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    return repeats

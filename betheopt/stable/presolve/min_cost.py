@@ -12,8 +12,8 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.progress import progress
+from betheopt.foundations.simd import select
 from betheopt.stable.nodes.side import Side
-from betheopt.stable.nodes.symmetric import select
 
 _SCANS_AT_ONCE = 10**7  # arcs, between chances for Ctrl-C
 _PRICING_ROUNDS = 4

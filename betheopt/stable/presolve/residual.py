@@ -6,20 +6,22 @@ if the flow leaves it out, and back if it takes it. The graph is never stored.
 
 import numpy as np
 
-from betheopt.foundations.arrays import Ints, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
 from betheopt.stable.nodes.side import Batch
+
+_Arrays = tuple[Ints, Ints, Ints, Floats]  # those of a `Batch`
 
 
 @kernel
 def flow_minors(
     left: Batch, right: Batch, rows: Ints, columns: Ints, base: Mask, pinned: Mask
-) -> tuple[Ints, Batch, Batch, float]:
+) -> tuple[Ints, _Arrays, _Arrays, float]:
     """The free edges, the nodes that they leave on each side, and the others' log-values.
 
     An edge is free if it lies on a cycle. `rows` and `columns` give each edge's two nodes.
     """
-    lefts, taken = len(left[2]), np.zeros(len(left[2]) + len(right[2]), np.int64)
+    lefts, taken = len(left.ranks), np.zeros(len(left.ranks) + len(right.ranks), np.int64)
     for edge in range(len(base)):
         if base[edge]:
             taken[rows[edge]] += 1
@@ -30,15 +32,15 @@ def flow_minors(
         is_free = not pinned[edge] and labels[rows[edge]] == labels[lefts + columns[edge]]
         numbers[edge], free[count] = count if is_free else -1, edge
         count += is_free
-    left, left_logs = _minor(left, numbers, count, base, labels[:lefts], labels[-1])
-    right, right_logs = _minor(right, numbers, count, base, labels[lefts:], labels[-1])
-    return free[:count], left, right, left_logs + right_logs
+    rows_left, left_logs = _minor(left, numbers, count, base, labels[:lefts], labels[-1])
+    columns_left, right_logs = _minor(right, numbers, count, base, labels[lefts:], labels[-1])
+    return free[:count], rows_left, columns_left, left_logs + right_logs
 
 
 @kernel
 def _minor(
     side: Batch, numbers: Ints, count: int, base: Mask, labels: Ints, outside: int
-) -> tuple[Batch, float]:
+) -> tuple[_Arrays, float]:
     """The nodes that have free edges. Those on no cycle through the outside keep their count."""
     edges, starts, ranks, log_empty = side
     is_whole = count == len(base)
@@ -71,11 +73,11 @@ def _strong_components(
     left: Batch, right: Batch, rows: Ints, columns: Ints, base: Mask, pinned: Mask, taken: Ints
 ) -> Ints:
     """Tarjan's algorithm. Each component is labelled by its first vertex."""
-    lefts, outside = len(left[2]), len(taken)
+    lefts, outside = len(left.ranks), len(taken)
     # An at-most-one node has an arc to the outside, or else from it.
     to_outside, from_outside = np.zeros(outside, np.bool_), np.zeros(outside, np.bool_)
     for node in range(outside):
-        if (left[3][node] if node < lefts else right[3][node - lefts]) > -np.inf:
+        if (left.log_empty[node] if node < lefts else right.log_empty[node - lefts]) > -np.inf:
             to_outside[node] = (taken[node] > 0) == (node < lefts)
             from_outside[node] = not to_outside[node]
     state = np.zeros((6, outside + 1), np.int64)
@@ -91,7 +93,7 @@ def _strong_components(
                 clock, waiting[count], count = clock + 1, vertex, count + 1
                 times[vertex] = lows[vertex] = clock
             is_left, child = vertex < lefts, -1
-            edges, starts = (left[0], left[1]) if is_left else (right[0], right[1])
+            edges, starts = (left.edges, left.starts) if is_left else (right.edges, right.starts)
             node = vertex if is_left else vertex - lefts
             first = 0 if vertex == outside else starts[node]
             degree = outside - 1 if vertex == outside else starts[node + 1] - first

@@ -11,14 +11,14 @@ from scipy.special import entr
 import betheopt as bo
 from betheopt.foundations.settings import Settings
 from betheopt.models import permanent
-from betheopt.stable.messages import narrowing
+from betheopt.stable.messages import fields
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.matchings.newton import minimise
-from betheopt.stable.messages.matchings.stack import Swept, solve_stack
 from betheopt.stable.messages.matchings.sweeps import row_structure
 from betheopt.stable.messages.polish import polish
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.messages.result import first_fields
+from betheopt.stable.messages.stack import Swept, solve_stack
 from betheopt.stable.nodes import cardinality
 
 seeds = st.integers(0, 10**6)
@@ -36,9 +36,9 @@ def test_any_messages_give_an_upper_bound(seed):
 def test_raising_one_message_lowers_the_others(seed):
     """Lemma 46."""
     side = random_model(seed)[0].core.left
-    fields = np.random.default_rng(seed).normal(size=side.size)
+    inputs = np.random.default_rng(seed).normal(size=side.size)
     for nudge in np.eye(side.size):
-        assert (side.messages(fields + nudge)[0] <= side.messages(fields)[0] + 1e-12).all()
+        assert (side.messages(inputs + nudge)[0] <= side.messages(inputs)[0] + 1e-12).all()
 
 
 @given(seeds)
@@ -83,10 +83,10 @@ def test_newton_takes_over_on_a_long_lattice():
 
 def test_threads_do_not_change_the_messages(monkeypatch):
     side = permanent(np.ones((9, 9))).right
-    fields = np.random.default_rng(0).normal(size=81)
-    serial = side.messages(fields)
+    inputs = np.random.default_rng(0).normal(size=81)
+    serial = side.messages(inputs)
     monkeypatch.setattr(cardinality, "THREADED_WORK", 0)
-    np.testing.assert_equal(side.messages(fields), serial)
+    np.testing.assert_equal(side.messages(inputs), serial)
 
 
 def kernel(n, dimensions, width):
@@ -242,9 +242,9 @@ def test_newton_on_the_edges_that_matter_finds_the_same_table(monkeypatch):
     weights = block_diag(np.exp(kernel(25, 1, 2e-3)), *blocks)
     model = bo.models.contingency_table([2] * 65, [2] * 65, weights)
     narrow = bo.spa(model)
-    edges, _ = narrowing.narrowed(Point.across(model.core, model.core.log_weights), 36)
+    edges, _ = fields.narrowed(Point.across(model.core, model.core.log_weights), 36)
     assert len(edges) < 0.8 * model.core.left.size and narrow.history[-1].solver == "Newton"
-    monkeypatch.setattr(narrowing, "_TOO_FEW", np.inf)
+    monkeypatch.setattr(fields, "_TOO_FEW", np.inf)
     np.testing.assert_allclose(narrow.marginals, bo.spa(model).marginals, atol=1e-7)
 
 

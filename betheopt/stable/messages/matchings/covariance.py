@@ -8,15 +8,13 @@ from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import kernel
 from betheopt.stable.messages.matchings.hessian import (
     HessianFactor,
-    empty_factor,
-    factorise,
-    respond,
-)
-from betheopt.stable.messages.matchings.pattern import (
     MatchingPattern,
     arrange,
+    empty_factor,
+    factorise,
     gather,
     is_affordable,
+    respond,
 )
 from betheopt.stable.presolve.residual import connected_parts
 
