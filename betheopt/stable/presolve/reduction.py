@@ -114,7 +114,3 @@ def _renumbered(nodes: list[Node], is_free: Mask) -> Side:
         return Side(nodes)
     numbers = np.cumsum(is_free) - 1
     return Side(node.renumbered(numbers) for node in nodes)
-
-
-def forget() -> None:
-    """Nothing is remembered."""
