@@ -1,9 +1,8 @@
 """The sum-product algorithm on many models in one compiled call, on all the cores."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +13,16 @@ from betheopt.foundations.kernels import in_threads
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
-from betheopt.stable.messages.matchings.stack import DISTANCE, NOISE, SWEEPS, Swept, solve_stack
 from betheopt.stable.messages.matchings.sweeps import row_structure
 from betheopt.stable.messages.result import StableResult, result_of
-from betheopt.stable.messages.spa import compiled_sweeps, unreduced
-from betheopt.stable.messages.table_stacks import solve_tables
+from betheopt.stable.messages.spa import unreduced
+from betheopt.stable.messages.stack import SWEEPS, Swept, sweep_stack
 from betheopt.stable.model.cells import Dense
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.recentring import WIDE
 
 _TASK = 60_000  # edges that a thread takes at a time
-_LARGEST_LOG = 1e100
+_LARGEST_LOG = 1e100  # so that no sum of log-weights overflows
 
 
 class SweptGroup(NamedTuple):
@@ -49,73 +47,58 @@ class SweptGroup(NamedTuple):
 
 def swept_groups(stack: Stack, settings: Settings, in_parallel: bool) -> Iterator[SweptGroup]:
     """Sweep a stack of weights for cardinality nodes, or the matchings of each shape in a list."""
-    sweeper = _Sweeper(settings, in_parallel)
     if template := stack.template():
         places, w = np.arange(len(stack)), stack.log_weights()
-        if _fits(template):
-            yield sweeper.matchings(template, places, *stack.unmatched(template), w)
+        if is_plain_matching(template):
+            yield from _sweep(template, places, w, stack.unmatched(template), settings, in_parallel)
         elif template.left.flat and template.right.flat and not stack.log_empty:
-            template = template.with_weights(log_weights=np.where(w[0] == -np.inf, -np.inf, 0.0))
-            if not template.witness and len(template.reduction.free):
-                yield sweeper.tables(template, places, w)
+            yield from _sweep(template, places, w, (), settings, in_parallel)
         return
     by_shape: dict[Any, list[tuple[int, StableModel]]] = defaultdict(list)
     for place in range(len(stack)):
         with suppress(Exception):  # It is raised again when the model is taken alone.
             model = stack[place]
-            if isinstance(model, StableModel) and isinstance(model.layout, Dense) and _fits(model):
+            if isinstance(getattr(model, "layout", None), Dense) and is_plain_matching(model):
                 by_shape[model.layout.shape].append((place, model))
     for members in by_shape.values():
-        numbers, models = zip(*members, strict=True)
-        arrays = [(m.left.log_empty, m.right.log_empty, m.all_log_weights) for m in models]
-        weights = map(np.array, zip(*arrays, strict=True))
-        yield sweeper.matchings(models[0], np.array(numbers), *weights)
+        arrays = [(k, m.all_log_weights, m.left.log_empty, m.right.log_empty) for k, m in members]
+        places, w, *empty = map(np.array, zip(*arrays, strict=True))
+        yield from _sweep(members[0][1], places, w, tuple(empty), settings, in_parallel)
 
 
-def _fits(model: StableModel) -> bool:
+def is_plain_matching(model: StableModel) -> bool:
+    """Whether a model is a matching whose edges run row by row, with none fixed by the user."""
     is_conditioned = np.count_nonzero(model.forced) or np.count_nonzero(model.excluded)
     return bool(model.layout.size and not is_conditioned and row_structure(unreduced(model)))
 
 
-class _Sweeper(NamedTuple):
-    settings: Settings
-    in_parallel: bool
-
-    def matchings(self, template: StableModel, places: Ints, *weights: Floats) -> SweptGroup:
-        w, structure = weights[-1], row_structure(unreduced(template)) or ()
+def _sweep(
+    model: StableModel, places: Ints, w: Floats, empty: Any, settings: Settings, in_parallel: bool
+) -> Iterator[SweptGroup]:
+    """Only matchings have `empty`. Other models share the presolve for the zeros of the first."""
+    if empty:
         is_valid = ((np.abs(w) <= _LARGEST_LOG) | (w == -np.inf)).all(axis=1)
-
-        def solve(*arguments: Any) -> None:
-            solve_stack(*structure, *arguments[:4], False, *arguments[4:])
-
-        swept, is_done = self._run(solve, *weights, np.zeros(len(w)))
-        return SweptGroup(places, template.layout.shape, swept, is_valid & is_done)
-
-    def tables(self, template: StableModel, places: Ints, w: Floats) -> SweptGroup:
-        """The template's presolve serves the models whose zeros are in the same places."""
-        reduction, is_zero = template.reduction, template.all_log_weights == -np.inf
-        is_valid = np.asarray(np.where(is_zero, w == -np.inf, np.abs(w) < WIDE).all(axis=1))
-        w = np.where(is_valid[:, None], w, 0.0)
+        core, constants = unreduced(model), np.zeros(len(w))
+    else:
+        model = model.with_weights(log_weights=np.where(w[0] == -np.inf, -np.inf, 0.0))
+        if model.witness or not len((reduction := model.reduction).free):
+            return
+        is_valid = np.where(w[0] == -np.inf, w == -np.inf, np.abs(w) < WIDE).all(axis=1)
+        core, w = model.core, np.where(is_valid[:, None], w, 0.0)
         constants = reduction.log_constant + w[:, reduction.fixed_ones].sum(axis=1)
-        solve = partial(solve_tables, reduction.left.flat, reduction.right.flat)
-        swept, is_done = self._run(solve, np.take(w, reduction.free, axis=1), constants)
-        by_edge = np.empty((len(w), 3, w.shape[1]))
+        w = np.take(w, reduction.free, axis=1)
+    swept, count = Swept.empty(*w.shape), max(_TASK // w.shape[1], 1)
+
+    def run(own: slice) -> Swept | None:
+        out, logs = Swept(*(x[own] for x in swept)), empty and (empty[0][own], empty[1][own])
+        return sweep_stack(core, w[own], settings, constants[own], logs, out=out)
+
+    tasks = (slice(first, first + count) for first in range(0, len(w), count))
+    if not all(in_threads(run, tasks) if in_parallel else map(run, tasks)):
+        return
+    if not empty:
+        by_edge = np.empty((len(w), 3, model.layout.size))
         by_edge[:, 0], by_edge[:, 1:] = reduction.base, np.where(reduction.base, np.inf, -np.inf)
         by_edge[:, :, reduction.free] = swept.by_edge
-        return SweptGroup(
-            places, template.layout.shape, swept._replace(by_edge=by_edge), is_valid & is_done
-        )
-
-    def _run(self, solve: Callable[..., None], *stacks: Floats) -> tuple[Swept, Mask]:
-        """Share the stacks, which end in the log-weights and the constants, among the threads."""
-        (models, edges), tol = stacks[-2].shape, float(self.settings.tol)
-        swept, count = Swept.empty(models, edges), max(_TASK // edges, 1)
-
-        def run(first: int) -> None:
-            *own, by_edge, summaries = (x[first : first + count] for x in (*stacks, *swept))
-            solve(*own, tol, compiled_sweeps(edges, self.settings), by_edge, summaries)
-
-        firsts = range(0, models, count)
-        in_threads(run, firsts) if self.in_parallel else list(map(run, firsts))
-        # A huge constant on a row drowns the bracket in round-off, so it must be recentred first.
-        return swept, (swept.summaries[:, DISTANCE] <= 0) & (3 * swept.summaries[:, NOISE] < tol)
+        swept = swept._replace(by_edge=by_edge)
+    yield SweptGroup(places, model.layout.shape, swept, is_valid & swept.is_closed(settings.tol))

@@ -13,10 +13,10 @@ from betheopt.foundations.arrays import Floats, offsets
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.report import Summary, counted
 from betheopt.stable.messages.matchings.covariance import matching_covariance
-from betheopt.stable.messages.matchings.stack import LOWER
 from betheopt.stable.messages.matchings.sweeps import is_matching
 from betheopt.stable.messages.result import StableResult
 from betheopt.stable.messages.spa import unreduced
+from betheopt.stable.messages.stack import LOWER
 from betheopt.stable.model.stable_model import StableModel
 
 
@@ -47,8 +47,10 @@ class Results(Summary, Sequence[Any]):
         if isinstance(place, range):
             return [self[k] for k in place]
         if place not in self._built:
-            group, k = self._members[place]
-            self._built[place] = group.result(k, self._stack[place])
+            for group in self._groups:
+                k = int(group.places.searchsorted(place))
+                if place in group.places[k : k + 1]:
+                    self._built[place] = group.result(k, self._stack[place])
         return self._built[place]
 
     def __add__(self, other: Sequence[Any]) -> list[Any]:
@@ -130,14 +132,6 @@ class Results(Summary, Sequence[Any]):
         yield f"Results of {counted(len(self), 'model')}, of which {len(failures):,} failed"
         for place in failures[:1]:
             yield f"  model {place}: {self[place]!r}"
-
-    @cached_property
-    def _members(self) -> dict[int, tuple[SweptGroup, int]]:
-        return {
-            place: (group, k)
-            for group in self._groups
-            for k, place in enumerate(group.places.tolist())
-        }
 
     def _successes(self) -> Iterator[tuple[int, Any]]:
         """The results that are in no group."""
