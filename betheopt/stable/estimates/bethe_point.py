@@ -47,9 +47,7 @@ class BethePoint(NamedTuple):
         return cls(model, parts, Point.at(core, *fields), result)
 
 
-def recentring(
-    restore: Callable[[Any, StableModel, float], Any],
-) -> Callable[[Verb], Verb]:
+def recentring(restore: Callable[[Any, StableModel, float], Any]) -> Callable[[Verb], Verb]:
     """Make a verb work on `model.recentred`, where huge constants would swallow every digit.
 
     `restore(answer, model, offset)` gives the answer for the model, whose log Z is `offset` more.
@@ -58,7 +56,9 @@ def recentring(
     def decorate(verb: Any) -> Any:
         @wraps(verb)
         def on_recentred(model: StableModel, *arguments: Any, **options: Any) -> Any:
-            check_bethe(options.get("bethe"))
+            if not isinstance(bethe := options.get("bethe"), StableResult | None):
+                kind = type(bethe).__name__
+                raise ModelError(f"bethe must be a result of solve or spa, not a {kind}")
             if not (centred := model.recentred):
                 return verb(model, *arguments, **options)
             options.pop("bethe", None)
@@ -71,13 +71,6 @@ def recentring(
         return on_recentred
 
     return decorate
-
-
-def check_bethe(bethe: Result | None) -> StableResult | None:
-    """The option `bethe=`, which every verb here takes."""
-    if bethe is None or isinstance(bethe, StableResult):
-        return bethe
-    raise ModelError(f"bethe must be a result of solve or spa, not a {type(bethe).__name__}")
 
 
 def variance_shares(side: Side, logits: Floats) -> Floats:
@@ -93,9 +86,8 @@ def typical_messages(side: Side, response: Response) -> Floats:
     return side.reduce(np.add, variance_shares(side, response.logits) * response.messages)
 
 
-def _bethe_result(model: StableModel, earlier: Result | None) -> StableResult:
+def _bethe_result(model: StableModel, earlier: Any) -> StableResult:
     """The Bethe result, converged or not. One for another model serves only as a warm start."""
-    earlier = check_bethe(earlier)
     if earlier is not None and earlier.model is model and earlier.status == "optimal":
         return earlier
     usable = earlier is not None and earlier.model.layout.size == model.layout.size

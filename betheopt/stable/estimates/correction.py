@@ -18,13 +18,7 @@ from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Summary, format_exp
 from betheopt.foundations.result import Bounds, Result
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
-from betheopt.stable.estimates.bounds.bracket import (
-    bethe_ceilings,
-    bounds,
-    bracket,
-    shifted,
-    upper_bounds,
-)
+from betheopt.stable.estimates.bounds import bethe_ceilings, bounds, bracket, shifted, upper_bounds
 from betheopt.stable.estimates.loop_series import ORDERS, Series, trace_series
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.sampling import estimate

@@ -10,9 +10,9 @@ from scipy.special import expit
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.result import Bounds, Result
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
-from betheopt.stable.estimates.bounds.entropy import TERM_ERROR, best_shifts, entropy_bound
-from betheopt.stable.estimates.bounds.permanents import anari_rezaei, bregman, permanent_parts
+from betheopt.stable.estimates.entropy_bound import MARGIN, best_shifts, entropy_bound
 from betheopt.stable.estimates.parts import Parts
+from betheopt.stable.estimates.permanent_bounds import anari_rezaei, bregman, permanent_parts
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.result import settled
@@ -38,14 +38,14 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
 
 def shifted(inner: Bounds, offset: float) -> Bounds:
     """The bounds on log Z + `offset`, rounded outwards."""
-    slack = TERM_ERROR * abs(offset)
+    slack = MARGIN * abs(offset)
     return replace(inner, lower=inner.lower + offset - slack, upper=inner.upper + offset + slack)
 
 
 def bracket(optimum: BethePoint, ceilings: Floats, theorems: str) -> Bounds:
     """The model's bounds, given an upper bound for each part."""
     terms = np.append(ceilings, optimum.point.core.log_constant)
-    upper = float(terms.sum() + TERM_ERROR * np.abs(terms).sum())
+    upper = float(terms.sum() + MARGIN * np.abs(terms).sum())
     lower, theorem = max(_lower_bounds(optimum), key=lambda bound: bound[0])
     return Bounds(
         lower=min(lower, upper), upper=upper, lower_theorem=theorem, upper_theorem=theorems
@@ -86,10 +86,10 @@ def bethe_ceilings(point: Point, parts: Parts) -> Floats:
     softplus = np.logaddexp(0, logits)
     excess = np.abs(slopes) * expit(np.where(slopes > 0, -logits, logits))
     sizes = np.abs(point.left.fields) + np.abs(point.right.fields) + 1
-    ceilings = parts.sum_edges(excess - softplus + TERM_ERROR * sizes * expit(logits))
+    ceilings = parts.sum_edges(excess - softplus + MARGIN * sizes * expit(logits))
     for side, response in enumerate((point.left, point.right)):
-        ceilings += parts.sum_nodes(side, response.log_p + TERM_ERROR * np.abs(response.log_p))
-    return ceilings + TERM_ERROR * parts.sum_edges(softplus + 0.25)
+        ceilings += parts.sum_nodes(side, response.log_p + MARGIN * np.abs(response.log_p))
+    return ceilings + MARGIN * parts.sum_edges(softplus + 0.25)
 
 
 def _lower_bounds(optimum: BethePoint) -> Iterator[tuple[float, str]]:
@@ -107,5 +107,5 @@ def _lower_bounds(optimum: BethePoint) -> Iterator[tuple[float, str]]:
     for chosen in chain([reduction.restrict(reduction.base)], guesses):
         values = [side.log_values(chosen) for side in sides]
         terms = np.concatenate([*values, core.log_weights[chosen], [core.log_constant]])
-        value = terms.sum() - TERM_ERROR * np.abs(terms).sum()
+        value = terms.sum() - MARGIN * np.abs(terms).sum()
         yield float(value), "the weight of one valid configuration"

@@ -15,11 +15,10 @@ from betheopt.foundations.arrays import Floats
 from betheopt.stable.estimates.bethe_point import typical_messages
 from betheopt.stable.estimates.descent import minimise
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.messages.certificate import Point, Response
+from betheopt.stable.messages.certificate import TERM_ERROR, Point, Response
 from betheopt.stable.presolve.core import StableCore
 
-# The relative error that any one term of a bound may have, and by which it is rounded outwards.
-TERM_ERROR = 16 * float(np.finfo(float).eps)
+MARGIN = 4 * TERM_ERROR  # Each term of a bound is rounded outwards by this share of its size.
 _TEMPERATURES = 1.0, 0.2, 0.04  # A descent would stop at the first kink of a true maximum.
 _WORK = 2e7  # edges visited in one descent, which is a fraction of a second
 _CALL_WORK = 2000  # what Python's overhead for a batch of nodes is worth, in edges
@@ -62,7 +61,7 @@ def entropy_bound(core: StableCore, parts: Parts, number: int, shifts: Floats) -
     summed, maximised = (core.left, core.right)[:: 1 - 2 * number]
     response = Response.of(summed, core.log_weights + shifts)
     sizes = (np.abs(core.log_weights) + np.abs(shifts)) * expit(response.logits) + 0.25
-    values = TERM_ERROR * parts.sum_edges(sizes)
+    values = MARGIN * parts.sum_edges(sizes)
     for side, terms in (number, response.log_p), (1 - number, maximised.log_max(-shifts)):
-        values += parts.sum_nodes(side, terms + TERM_ERROR * np.abs(terms))
+        values += parts.sum_nodes(side, terms + MARGIN * np.abs(terms))
     return values

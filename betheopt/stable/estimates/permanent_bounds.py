@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from betheopt.foundations.arrays import Floats, Mask, has_twin, owners
-from betheopt.stable.estimates.bounds.entropy import TERM_ERROR
+from betheopt.stable.estimates.entropy_bound import MARGIN
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.presolve.core import StableCore
 
@@ -24,7 +24,7 @@ def permanent_parts(core: StableCore, parts: Parts) -> Mask:
 
 def anari_rezaei(bethe: Floats, parts: Parts, permanents: Mask) -> tuple[str, Floats]:
     """per(A) <= 2^(n/2) Z_B, given an upper bound on each part's log Z_B."""
-    excess = np.bincount(parts.nodes[0]) * (math.log(2) / 2 + TERM_ERROR)
+    excess = np.bincount(parts.nodes[0]) * (math.log(2) / 2 + MARGIN)
     return "Z <= 2^(n/2) Z_B (Anari and Rezaei)", np.where(permanents, bethe + excess, np.inf)
 
 
@@ -48,7 +48,7 @@ def bregman(
     sums = np.add.reduceat(
         entries * gains[np.arange(rows.size) - rows.starts[row_of]], rows.starts[:-1]
     )
-    noise = TERM_ERROR * (np.abs(tops) + np.diff(rows.starts))
+    noise = MARGIN * (np.abs(tops) + np.diff(rows.starts))
     values = parts.sum_nodes(number, tops + np.log(sums) + noise)
-    values += parts.sum_nodes(1 - number, 2 * TERM_ERROR * np.abs(scales) - scales)
+    values += parts.sum_nodes(1 - number, 2 * MARGIN * np.abs(scales) - scales)
     return "Bregman's bound, as Soules extended it to weights", np.where(permanents, values, np.inf)
