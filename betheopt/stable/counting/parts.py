@@ -1,7 +1,7 @@
 """The independent parts of a presolved model."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -44,13 +44,11 @@ class Part:
     Attributes:
         edges: Their numbers among the free edges. Each connected part's are consecutive.
         small_side: For small parts, a side whose nodes have few joint states.
-        plans: Whatever a method has worked out from the structure alone.
     """
 
     reduction: Reduction
     edges: Ints
     small_side: int | None
-    plans: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def sides(self) -> tuple[Side, Side]:
@@ -79,17 +77,13 @@ class Part:
 
 def parts_of(reduction: Reduction) -> tuple[Reduction, list[Part]]:
     """An equivalent reduction that falls into as many parts as it can, and those parts."""
-    if "exact" not in reduction.cache:
-        untied, parts = replace(reduction, cache={}), []
-        if len(reduction.free):
-            left, right, labels = reduction.left, reduction.right, untied.parts
-            sides = _untied(left, right, labels), _untied(right, left, labels)
-            if sides != (left, right):
-                untied = replace(untied, left=sides[0], right=sides[1])
-            parts = _bundled(untied)
-        reduction.cache["exact"] = [untied, parts]
-    untied, parts = reduction.cache["exact"]
-    return untied, parts
+    if not len(reduction.free):
+        return reduction, []
+    left, right, labels = reduction.left, reduction.right, reduction.parts
+    sides = _untied(left, right, labels), _untied(right, left, labels)
+    if sides != (left, right):
+        reduction = replace(reduction, left=sides[0], right=sides[1])
+    return reduction, _bundled(reduction)
 
 
 def _untied(side: Side, other: Side, labels: Ints) -> Side:

@@ -26,11 +26,7 @@ from betheopt.stable.counting.matrices.histogram import Histogram
 from betheopt.stable.counting.matrices.matchings import Matching
 from betheopt.stable.counting.matrices.rooks import Rooks
 from betheopt.stable.counting.matrices.subsets import Subsets
-from betheopt.stable.counting.method import (
-    Method,
-    Sum,
-    Task,
-)
+from betheopt.stable.counting.method import Method, Sum, Task
 from betheopt.stable.counting.parts import Part, parts_of
 from betheopt.stable.counting.rationals import Rationals, number_type
 from betheopt.stable.model.stable_model import StableModel
@@ -154,18 +150,14 @@ def cheapest(task: Task, budget: float) -> Method | None:
     """The method of least predicted cost, if any applies. Its search is a share of `budget`."""
     part = task.part
     if part.small_side is not None:
-        if "small" not in part.plans:
-            part.plans["small"] = small_schedule(NodeGraph(part), part.small_side)
-        frontier = Frontier(task, part.plans["small"])
+        frontier = Frontier(task, small_schedule(NodeGraph(part), part.small_side))
         if frontier.seconds < _SEARCH_SECONDS or not part.connected:
             return frontier
     methods = [method for method in formulas(task, budget) if method.seconds < math.inf]
     rival = min([budget, *(method.seconds for method in methods)])
-    if (rival > _SEARCH_SECONDS or not methods) and rival > EDGE_SECONDS * len(part.edges):
-        if (key := (rival, budget)) not in part.plans:
-            part.plans[key] = best_schedule(NodeGraph(part), rival, _SEARCH_SHARE * budget)
-        if part.plans[key]:
-            methods.append(Frontier(task, part.plans[key]))
+    is_dear = rival > max(_SEARCH_SECONDS if methods else 0, EDGE_SECONDS * len(part.edges))
+    if is_dear and (schedule := best_schedule(NodeGraph(part), rival, _SEARCH_SHARE * budget)):
+        methods.append(Frontier(task, schedule))
     return min(methods, key=lambda method: method.seconds, default=None)
 
 

@@ -20,13 +20,7 @@ from betheopt.foundations import residues
 from betheopt.foundations.arrays import Floats, Ints, offsets
 from betheopt.foundations.sparse import components
 from betheopt.stable.counting.determinants.discriminant import lone_node
-from betheopt.stable.counting.method import (
-    Advance,
-    Method,
-    PricedCount,
-    Sum,
-    Task,
-)
+from betheopt.stable.counting.method import Advance, Method, PricedCount, Sum, Task
 from betheopt.stable.counting.parts import Part
 from betheopt.stable.counting.rationals import Rationals
 from betheopt.stable.nodes.spanning_tree import SpanningTree

@@ -15,13 +15,7 @@ from scipy.special import expit
 from betheopt.foundations import residues
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ConvergenceError
-from betheopt.stable.counting.method import (
-    Advance,
-    Method,
-    PricedCount,
-    Sum,
-    Task,
-)
+from betheopt.stable.counting.method import Advance, Method, PricedCount, Sum, Task
 from betheopt.stable.counting.parts import Part
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.elimination import whole_rows

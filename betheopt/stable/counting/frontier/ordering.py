@@ -48,9 +48,7 @@ class RowOrders:
         self.sweep_seconds = len(self.own) * (3e-8 * len(self.own) + 5e-9 * len(graph.ends))
         firsts = offsets(graph.degrees + 1)
         nodes = owners(firsts)
-        seen = np.arange(len(nodes)) - firsts[nodes]
-        least, most = graph.window(nodes, seen)
-        spread = (most - least) * (seen < graph.degrees[nodes])
+        logs, least, most, spread = graph.tallies(nodes, np.arange(len(nodes)) - firsts[nodes])
         of_rows = np.zeros((len(self.own), 4))
         of_rows[:, 2], of_rows[:, 3] = self.own.ranks, self.own.optional
         self.tallies = Tallies(
@@ -58,7 +56,7 @@ class RowOrders:
             graph.ends[np.argsort(self.own.owner, kind="stable"), 1 - side],
             firsts,
             of_rows,
-            np.column_stack([graph.log_states(nodes, seen), spread, -least, most - least - spread]),
+            np.column_stack([logs, spread, -least, most - least - spread]),
             gammaln(np.arange(1, len(graph.ends) + 2)),
         )
 

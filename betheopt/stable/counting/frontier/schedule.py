@@ -79,18 +79,18 @@ class NodeGraph:
             for node in np.flatnonzero(self.listed).tolist()
         }
 
-    def window(self, nodes: Ints, seen: Ints) -> tuple[Ints, Ints]:
-        """The fewest and the most edges that nodes can have taken of the first `seen`."""
-        ranks = self.ranks[nodes]
-        least = np.where(self.optional[nodes], 0, ranks - self.degrees[nodes] + seen)
-        return np.maximum(least, 0), np.minimum(seen, ranks)
+    def tallies(self, nodes: Ints, seen: Ints) -> Floats:
+        """Rows that describe some nodes after `seen` of their edges.
 
-    def log_states(self, nodes: Ints, seen: Ints) -> Floats:
-        """A bound on the states of nodes after `seen` of their edges; one state once closed."""
-        least, most = self.window(nodes, seen)
+        They are a bound on the log-states, the fewest and the most edges that a node can have
+        taken, and the difference of those two. The first and the last are 0 once it is closed.
+        """
+        ranks, unseen, listed = self.ranks[nodes], self.degrees[nodes] - seen, self.listed[nodes]
+        least = np.where(self.optional[nodes], 0, np.maximum(ranks - unseen, 0))
+        most = np.minimum(seen, ranks)
         prefixes = np.minimum(seen * math.log(2), np.log(self.digits[nodes]))
-        logs = np.where(self.listed[nodes], prefixes, np.log(most - least + 1))
-        return np.where(seen < self.degrees[nodes], logs, 0.0)
+        logs = np.where(listed, prefixes, np.log(most - least + 1))
+        return np.array([logs * (unseen > 0), least, most, (most - least) * (unseen > 0)])
 
 
 class Schedule:
@@ -135,11 +135,9 @@ class Schedule:
 
     def _tallies(self, seen: Ints) -> Floats:
         """What each edge's two nodes add to the sums above, after `seen` of their own edges."""
-        graph, ends = self.graph, self.ends
-        least, most = graph.window(ends, seen)
-        counted = (most - least) * (~graph.listed[ends] & (seen < graph.degrees[ends]))
-        excess, variance = np.where([False, True], most, -least), counted * (counted + 2) / 12
-        return np.array([graph.log_states(ends, seen), excess, most - least, counted, variance])
+        logs, least, most, spread = self.graph.tallies(self.ends, seen)
+        counted, excess = spread * ~self.graph.listed[self.ends], np.where([0, 1], most, -least)
+        return np.array([logs, excess, most - least, counted, counted * (counted + 2) / 12])
 
     @cached_property
     def listings(self) -> dict[int, Bases]:

@@ -18,13 +18,7 @@ from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import THREADS, in_threads, kernel, vector_kernel
 from betheopt.foundations.residues import multiply_add
 from betheopt.stable.counting.matrices.matchings import Matching, dual_scaled
-from betheopt.stable.counting.method import (
-    Advance,
-    PricedCount,
-    Sum,
-    Task,
-    modular_count,
-)
+from betheopt.stable.counting.method import Advance, PricedCount, Sum, Task, modular_count
 
 _SMALLEST, _LARGEST = 9, 44
 _INNER_ROWS, _MIDDLE_ROWS, _CHUNK_ROWS = 7, 9, 5

@@ -8,13 +8,7 @@ from scipy.special import gammaln, logsumexp
 
 from betheopt.foundations.residues import product_seconds
 from betheopt.stable.counting.matrices.matchings import Matching
-from betheopt.stable.counting.method import (
-    UNAFFORDABLE,
-    Advance,
-    PricedCount,
-    Sum,
-    Task,
-)
+from betheopt.stable.counting.method import UNAFFORDABLE, Advance, PricedCount, Sum, Task
 from betheopt.stable.counting.parts import log_binomial
 
 

@@ -15,14 +15,7 @@ from betheopt.foundations.arrays import Floats
 from betheopt.foundations.kernels import in_threads, inline_kernel, kernel, vector_kernel
 from betheopt.foundations.residues import multiply_add
 from betheopt.stable.counting.matrices.matchings import Matching, dual_scaled
-from betheopt.stable.counting.method import (
-    MEMORY,
-    Advance,
-    PricedCount,
-    Sum,
-    Task,
-    modular_count,
-)
+from betheopt.stable.counting.method import MEMORY, Advance, PricedCount, Sum, Task, modular_count
 
 _BLOCK_ROWS, _CHUNK_ROWS = 10, 19
 _TERM_SECONDS = 3e-10
