@@ -22,6 +22,7 @@ from betheopt.stable.programs.energy import OUTSIDE
 
 HANDOVER = 1e-4  # the programs' goal for the relative gap, if a polish follows
 LONGEST_POLISH = 1e-3  # in a marginal
+PROGRAM_COST = 2_000  # in sweeps; a warm start that would need more gives way
 _NEWTON_ATTEMPTS = 4
 _EXTRA_PROGRAMS = 3  # to bring a point that meets the goal within reach of the polish
 

@@ -16,7 +16,7 @@ from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.polytope.separation import contains
 from betheopt.stable.programs.fitting import Fitter
 
-OUTSIDE = ROUND_OFF = 1e-6  # how far outside L_E a solver's round-off may leave a point
+OUTSIDE = 1e-6  # how far outside L_E a solver's round-off may leave a point
 MISFIT = 1e-4  # Fields that miss a marginal by more have failed to fit it.
 
 

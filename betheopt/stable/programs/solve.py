@@ -24,8 +24,9 @@ from betheopt.stable.messages.result import (
     recentring_minimum,
     settled,
 )
+from betheopt.stable.messages.sweeps import converge
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.programs.answer import Candidate, Certifier
+from betheopt.stable.programs.answer import PROGRAM_COST, Candidate, Certifier
 from betheopt.stable.programs.constrained import solve_constrained
 from betheopt.stable.programs.dual import Dual, DualResult
 from betheopt.stable.programs.energy import OUTSIDE
@@ -34,7 +35,6 @@ from betheopt.stable.programs.primal.engine import Engine
 from betheopt.stable.programs.primal.surrogate import Minimand, Surrogate
 from betheopt.stable.programs.primal.term import Iterate, Piece, Term
 from betheopt.stable.programs.primal.working_set import FEW_EDGES, every_edge, merged, neighbourhood
-from betheopt.stable.programs.warm_start import warm_start
 
 _WIDE = 100.0  # Log-weights further apart would drown the costs of the edges that matter.
 
@@ -50,7 +50,9 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
         return result
     core, is_convex, warm = model.core, model.stability != "unchecked", None
     if settings.warm_start is not False:
-        warm = warm_start(core, first_fields(model, core, settings.warm_start), settings)
+        warm = converge(
+            core, first_fields(model, core, settings.warm_start), settings.tol, PROGRAM_COST
+        )
         if not (is_convex or is_optimal(warm.bracket, settings)):
             warm = None
     certifier, programs = Certifier(settings, warm, is_convex), formulation(model, warm, settings)

@@ -13,8 +13,8 @@ from scipy.special import logsumexp
 import betheopt as bo
 from betheopt.conic import solvers
 from betheopt.models import contingency_table, permanent
+from betheopt.stable.messages.sweeps import converge
 from betheopt.stable.programs import solve as solving
-from betheopt.stable.programs.warm_start import warm_start
 
 WAYS = {
     "warm": bo.solve,
@@ -128,7 +128,7 @@ def test_scs_accepts_the_warm_start_at_once(method):
 
 
 def test_a_cold_start_runs_no_sweeps_and_the_programs_do_the_work(monkeypatch):
-    monkeypatch.delattr(solving, "warm_start")
+    monkeypatch.delattr(solving, "converge")
     result = bo.solve(random_permanent(10), warm_start=False)
     assert len(result.history) > 1
     assert result.history[-1].value == pytest.approx(result.log_z_bethe, rel=1e-4)
@@ -179,11 +179,11 @@ def test_running_out_of_programs_raises_with_a_valid_bracket():
 
 def test_a_disagreement_with_the_spa_is_an_error(monkeypatch):
     def overrated(*arguments):
-        point = warm_start(*arguments)
+        point = converge(*arguments)
         point.bracket = point.bracket._replace(upper=point.bracket.lower - 1, disagreement=1.0)
         return point
 
-    monkeypatch.setattr(solving, "warm_start", overrated)
+    monkeypatch.setattr(solving, "converge", overrated)
     with pytest.raises(bo.ConvergenceError, match="differ by more than both gaps"):
         bo.solve(permanent(np.ones((4, 4))))
 
