@@ -5,8 +5,8 @@ on which β - y is largest attains that bound (Fujishige). So the search for y e
 violated set or a proof that there is none.
 """
 
-from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,15 @@ from scipy.special import expit, logit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.progress import progress
+from betheopt.stable.messages.fields import scaling
 from betheopt.stable.nodes.protocol import Node
+from betheopt.stable.nodes.side import Side
 from betheopt.stable.polytope.nearest import approach
 
 _FEW_EDGES = 30  # Up to here, Wolfe's algorithm needs no head start.
 _SCALING_SWEEPS = 1000
-_MEMORY = 20
-_CERTAIN = 36.0  # Beyond this logit, a chance is 0 or 1 to round-off.
+_MEMORY = 20  # of Anderson's acceleration; each nearly tight set is a slow mode
+_TINY = np.finfo(float).eps  # A chance this near to 0 or 1 is that, to round-off.
 
 
 class Cut(NamedTuple):
@@ -67,29 +69,15 @@ def _searches(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
     chain = _Chain.of(node, beta)
     yield beta - chain.base, chain
     if len(beta) > _FEW_EDGES and chain.ranks[-1] == node.ranks[0]:
-        yield from _scaling(node, beta)
+        # Scaling fits the marginals to β, where Wolfe's algorithm needs a step for every edge.
+        numbers = np.zeros(node.edges.max() + 1, np.int64)
+        numbers[node.edges] = np.arange(len(beta))
+        side, goal = Side([node.renumbered(numbers)]), logit(beta.clip(_TINY, 1 - _TINY))
+        for fit in islice(scaling(side, goal, goal, memory=_MEMORY), _SCALING_SWEEPS):
+            logits = fit.response.logits.clip(logit(_TINY), -logit(_TINY))
+            yield beta - expit(logits), _Chain.of(node, goal - logits)
     for mixture in approach(beta, node.greedy):
         yield mixture.residual, _Chain.of(node, mixture.residual)
-
-
-def _scaling(node: Node, beta: Floats) -> Iterator[tuple[Floats, _Chain]]:
-    """Fit the node's marginals to β. Wolfe's algorithm would need a step for every edge.
-
-    Each nearly tight set is a slow mode, hence Anderson's extrapolation with a long memory. It
-    has no safeguard, since near the boundary the dual objective changes by less than round-off.
-    """
-    goal = np.clip(logit(np.clip(beta, 0, 1)), -_CERTAIN, _CERTAIN)
-    fields, spread = goal, np.sqrt(expit(goal) * expit(-goal))
-    history: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
-    for _ in range(_SCALING_SWEEPS):
-        logits = np.clip(fields + node.messages(fields)[0], -_CERTAIN, _CERTAIN)
-        yield beta - expit(logits), _Chain.of(node, goal - logits)
-        fields, error = fields + (2 / 3) * (goal - logits), spread * (goal - logits)
-        history.append((fields, error))
-        steps, changes = np.diff(history, axis=0).swapaxes(0, 1)
-        lengths = np.linalg.norm(changes, axis=1) + 1e-100
-        extra = (np.linalg.lstsq(changes.T / lengths, error, rcond=1e-8)[0] / lengths) @ steps
-        fields = fields - extra / max(1.0, np.abs(extra).max())
 
 
 def _closed(node: Node, chain: _Chain, last: int) -> Cut:
