@@ -17,7 +17,7 @@ from betheopt.stable.messages.sweeps import LAST_DIGITS, sweep
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.core import StableCore
-from betheopt.stable.presolve.residual import connected_parts
+from betheopt.stable.presolve.flows import connected_parts
 
 LEAST_MASS = 1e-30
 _LONGEST_MOVE = 6.0
@@ -86,10 +86,18 @@ def balance(point: Point, newton_limit: int = _NEWTON_LIMIT) -> Point:
     def jacobian_at(u: Floats) -> sp.csr_array:
         return (sensitivity(core.left, u) + sensitivity(core.right, total - u)) / 2
 
+    def iterates(u: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Plain steps while eight of them gain a factor of 3, and then Newton's."""
+        sizes = [np.inf] * 8
+        while len(sizes) == 8 or sizes[-1] < sizes[-9] / 3:
+            yield u, (residual := residual_at(u))
+            sizes.append(np.abs(residual).max())
+            u = u + 0.9 * residual
+        for step in islice(newton_steps(Equation(residual_at, jacobian_at), u), newton_limit):
+            yield step, residual_at(step)
+
     least, stalls = np.inf, 0
-    for u, residual in _iterate(
-        Equation(residual_at, jacobian_at), point.left.fields, newton_limit
-    ):
+    for u, residual in iterates(point.left.fields):
         error = np.abs(residual).max()
         least, stalls = (error, 0) if error < least / 2 else (least, stalls + 1)
         # The logits of negligible beliefs may be slow to agree, and the bound does not need them.
@@ -138,20 +146,6 @@ def stationary_points(core: StableCore, u: Floats, depth: float) -> Iterator[Poi
         yield Point.across(core, iterate)
 
 
-def _iterate(equation: Equation, x: Floats, newton_limit: int) -> Iterator[tuple[Floats, Floats]]:
-    """Points with their residuals: plain steps while those converge fast, then Newton's."""
-    sizes = [np.inf] * 8
-    while True:
-        residual = equation.residual_at(x)
-        yield x, residual
-        sizes.append(np.abs(residual).max())
-        if not sizes[-1] < sizes[-9] / 3:
-            break
-        x = x + 0.9 * residual
-    for iterate in islice(newton_steps(equation, x), newton_limit):
-        yield iterate, equation.residual_at(iterate)
-
-
 def narrowed(point: Point, depth: float) -> tuple[Ints | slice, StableCore]:
     """Some edges, and the model on them alone, which passes the same messages to round-off.
 
@@ -164,7 +158,7 @@ def narrowed(point: Point, depth: float) -> tuple[Ints | slice, StableCore]:
     logits, across = point.left.logits, point.right.logits
     drift = across - logits
     moves = (np.abs(drift) > AT_REST) & ((np.abs(logits) < depth) | (logits * drift < 0))
-    parts = connected_parts(left.owner, right.owner, len(left.ranks), len(right.ranks))
+    parts = connected_parts(left.owner, right.owner)
     is_kept = np.bincount(parts, moves).astype(bool)[parts]
     is_kept &= _matters(left, logits) | _matters(right, across)
     if not 0 < is_kept.sum() < 0.8 * left.size:

@@ -95,6 +95,11 @@ class StableResult(Result):
         return covariance_operator(self.model, self._point())
 
     @property
+    def is_constrained(self) -> bool:
+        """Whether the marginals obey side constraints."""
+        return self.pseudo_dual is None and self.marginals is not None
+
+    @property
     def unmatched_rows(self) -> Any:
         """For each row (left node), the chance that it takes no edge; 0 unless it may."""
         return self._unmatched(0)
@@ -135,7 +140,7 @@ class StableResult(Result):
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()
-        if self.pseudo_dual is None and self.marginals is not None:
+        if self.is_constrained:
             yield "  The marginals obey side constraints, so this is no bound on Z."
         if self.model.stability == "unchecked":
             yield "  A table was not checked: this is no bound on Z, and may be a local minimum."

@@ -20,13 +20,13 @@ from betheopt.stable.messages.matchings.sweeps import (
     run_sweeps,
     to_logs,
 )
-from betheopt.stable.messages.ratio_sweeps import ratio_sweeps
 from betheopt.stable.messages.sweeps import (
     RUN,
     Budget,
     Run,
     compiled_first_run,
     compiled_next_run,
+    ratio_sweeps,
     sweep_cardinalities,
 )
 from betheopt.stable.nodes.cardinality import THREADED_WORK

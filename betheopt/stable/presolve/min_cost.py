@@ -33,8 +33,14 @@ class FlowNetwork(NamedTuple):
     @classmethod
     def of(cls, left: Side, right: Side, base: Mask) -> tuple[Self, Mask]:
         """The network of two sides, and the flow of a valid configuration."""
-        tails, heads, flow = _arcs(left.owner, right.owner, left.log_empty, right.log_empty, base)
-        return cls(tails, heads, len(left.ranks), len(left.ranks) + len(right.ranks)), flow
+        lefts, outside = len(left.ranks), len(left.ranks) + len(right.ranks)
+        rows, columns = np.flatnonzero(left.optional), lefts + np.flatnonzero(right.optional)
+        tails = np.concatenate([left.owner, rows, np.full_like(columns, outside)], dtype=np.int32)
+        heads = [lefts + right.owner, np.full_like(rows, outside), columns]
+        is_idle = np.ones(outside, dtype=bool)
+        is_idle[left.owner[base]] = is_idle[lefts + right.owner[base]] = False
+        flow = np.concatenate([base, is_idle[rows], is_idle[columns]])
+        return cls(tails, np.concatenate(heads, dtype=np.int32), lefts, outside), flow
 
     @staticmethod
     def scores(left: Side, right: Side, on_edges: Floats) -> Floats:
@@ -57,25 +63,6 @@ class FlowNetwork(NamedTuple):
                     vertex = _augment(done, self.tails, self.heads, scores, *state)
                     advance(vertex - done)
         return state[0], state[1]
-
-
-@kernel
-def _arcs(
-    rows: Ints, columns: Ints, left_empty: Floats, right_empty: Floats, base: Mask
-) -> tuple[Ints, Ints, Mask]:
-    lefts, outside, size = len(left_empty), len(left_empty) + len(right_empty), len(base)
-    tails, heads = np.empty(size + outside, np.int32), np.empty(size + outside, np.int32)
-    flow, idle = np.empty(size + outside, np.bool_), np.ones(outside, np.bool_)
-    for edge in range(size):
-        tails[edge], heads[edge], flow[edge] = rows[edge], lefts + columns[edge], base[edge]
-        if base[edge]:
-            idle[tails[edge]] = idle[heads[edge]] = False
-    for node in range(outside):
-        if (left_empty[node] if node < lefts else right_empty[node - lefts]) > -np.inf:
-            tails[size], heads[size] = (node, outside) if node < lefts else (outside, node)
-            flow[size] = idle[node]
-            size += 1
-    return tails[:size], heads[:size], flow[:size]
 
 
 @kernel

@@ -14,8 +14,8 @@ from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side
+from betheopt.stable.presolve.flows import connected_parts, flow_minors
 from betheopt.stable.presolve.intersection import Matroids, Obstruction, common_base
-from betheopt.stable.presolve.residual import connected_parts, flow_minors
 from betheopt.stable.presolve.support import supported_tables
 
 
@@ -42,8 +42,9 @@ class Reduction:
     @cached_property
     def parts(self) -> Ints:
         """For each free edge, the number of its independent part."""
-        left, right = self.left, self.right
-        return connected_parts(left.owner, right.owner, len(left.ranks), len(right.ranks))
+        if self.is_dense:
+            return np.zeros(len(self.free), np.int64)
+        return connected_parts(self.left.owner, self.right.owner)
 
     @cached_property
     def is_dense(self) -> bool:

@@ -16,7 +16,7 @@ from betheopt.stable.messages.matchings.hessian import (
     is_affordable,
     respond,
 )
-from betheopt.stable.presolve.residual import connected_parts
+from betheopt.stable.presolve.flows import connected_parts
 
 _LEAST_BELIEF = 1e-18
 _SURE = 1 - 1e-7  # A node that is matched with this chance never stays empty.
@@ -69,7 +69,7 @@ def _in_bare_cycle(rows: Ints, columns: Ints, beliefs: Floats) -> Mask:
         is_plain &= ((np.bincount(nodes) == 2) & (np.bincount(nodes, beliefs) > _SURE))[nodes]
     if not is_plain.any():
         return is_plain
-    parts = connected_parts(rows, columns, rows.max() + 1, columns.max() + 1)
+    parts = connected_parts(rows, columns)
     return np.bincount(parts, ~is_plain)[parts] == 0
 
 
