@@ -11,7 +11,6 @@ from betheopt.foundations.progress import progress
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings, check_damping
-from betheopt.stable.messages import stack
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.matchings.sweeps import DAMPING
 from betheopt.stable.messages.polish import certify, is_optimal, newton
@@ -95,9 +94,6 @@ def spa(
             result,
         )
     return result
-
-
-compiled_sweeps = stack.compiled_sweeps
 
 
 def unreduced(model: StableModel) -> StableCore:

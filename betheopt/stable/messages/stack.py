@@ -83,7 +83,8 @@ def sweep_stack(
     """
     left, right, swept = core.left, core.right, out or Swept.empty(*w.shape)
     constants = np.array([core.log_constant] * len(w)) if constants is None else constants
-    limits = float(settings.tol), compiled_sweeps(w.shape[1], settings)
+    most = 4 * RUN + _UNINTERRUPTED_WORK // max(w.shape[1], 1)
+    limits = float(settings.tol), min(most, settings.max_iters or SWEEP_LIMIT)
     if structure := row_structure(core):
         if start is not None:
             swept.by_edge[:, 1] = start - w / 2
@@ -94,10 +95,6 @@ def sweep_stack(
     else:
         return None
     return swept
-
-
-def compiled_sweeps(edges: int, settings: Settings) -> int:
-    return min(4 * RUN + _UNINTERRUPTED_WORK // max(edges, 1), settings.max_iters or SWEEP_LIMIT)
 
 
 @kernel

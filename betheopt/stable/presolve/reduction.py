@@ -4,9 +4,8 @@ In the exchange graph of one common base B, an edge on no cycle is fixed. The st
 components are independent, so Z = g(B) ∏_K (Z_K / g(B)), where Z_K holds the other parts at B.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,6 @@ class Reduction:
         base: A valid configuration of the model. If some table is not a matroid, only its
             entries at the fixed edges have a meaning.
         log_constant: log Z, less the free edges' log Z and the fixed edges' log-weights.
-        cache: The plans that `exact` keeps for its next call.
     """
 
     left: Side
@@ -37,7 +35,6 @@ class Reduction:
     free: Ints
     base: Mask
     log_constant: float
-    cache: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> Ints:
@@ -73,9 +70,6 @@ class Reduction:
         extended = np.where(self.base, one, zero)
         extended[self.free] = values
         return extended
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"cache": {}}
 
 
 def presolve(matroids: Matroids, guess: Mask | None = None) -> Reduction | Obstruction:

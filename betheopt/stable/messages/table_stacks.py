@@ -1,3 +1,0 @@
-"""Moved."""
-
-from betheopt.stable.messages.stack import solve_tables  # noqa: F401
