@@ -151,7 +151,6 @@ class Dual:
         self.link = left.fields + right.fields == self.total
         constraints = [self.link, left.sums, right.sums, left.cones, right.cones]
         self.problem = cp.Problem(cp.Minimize(left.value + right.value), constraints)
-        self._shifts = [np.zeros(self.core.left.size)] * 2
 
     def verdicts(self, certifier: Certifier) -> Iterator[Verdict]:
         w = self.core.log_weights
@@ -177,13 +176,12 @@ class Dual:
 
     def _solve_at(self, logits: Floats, start: Point | None = None) -> _DualStep:
         core, logits = self.core, logits if start else logits.clip(-_CERTAIN, _CERTAIN)
-        total, (left_shift, right_shift) = core.log_weights + logits, self._shifts
-        self.total.value = total - left_shift - right_shift
+        self.total.value = total = core.log_weights + logits
 
         @cache
         def mended(solution: bytes) -> Point | None:
             """The solver's point, if only round-off keeps its sides from giving its multiplier."""
-            u, beta = np.frombuffer(solution) + left_shift, -self.link.dual_value
+            u, beta = np.frombuffer(solution), -self.link.dual_value
             if not misfit(point := Point.at(core, u, total - u), beta) <= 10 * _MENDED:
                 return None
             balanced = point if point.bracket.feasible else balance(point)
@@ -197,10 +195,6 @@ class Dual:
         run = solve_program(self.problem, self.settings, begin, lambda: bool(found()), _ACCURACY)
         if not (run.solved and (point := found())):
             raise ConvergenceError(f"{run.solver} reported a program as {run.status}")
-        if not start:
-            # A solver's tolerance is relative, so the next program leaves out the nodes' constants.
-            pairs = (core.left, point.left), (core.right, point.right)
-            self._shifts = [np.where(s.optional, 0, r.log_p / s.ranks)[s.owner] for s, r in pairs]
         next_logits = np.clip((point.left.logits + point.right.logits) / 2, -_CERTAIN, _CERTAIN)
         importance = np.sqrt(expit(-np.abs(next_logits)))
         return _DualStep(point, run, -point.bracket.lower, logits, next_logits, importance)

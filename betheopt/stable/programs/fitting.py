@@ -4,36 +4,21 @@ On the boundary of a node's polytope they are infinite, so we fit them at a poin
 """
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit
 
-from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats
 from betheopt.stable.messages.certificate import Response
+from betheopt.stable.messages.fields import LEAST_MASS, scaling
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.polytope.flats import Facet, affine_hull, flats
 from betheopt.stable.polytope.separation import rank_cuts
 from betheopt.stable.programs.cuts import Cuts
 
-LEAST_MASS = 1e-30  # stands for 0 under a logarithm or a division
 _ROUNDS = 6  # Each reads the nearly tight inequalities anew,
 _STEPS = 30  # and then takes this many steps at most.
-_LONGEST_MOVE = 6.0  # of a field in one step, since a logit is linear in it only nearby
 _LEAST_ROOM = 1e-3  # between the centre and a facet; on the affine hull there is none
-_RELAXATION = 2 / 3  # A node's correlations have their eigenvalues near 1, and none above 2.
-
-
-class _Scaling(NamedTuple):
-    """One step of the fit, as `descend` needs it."""
-
-    response: Response
-    misfit: float
-    objective: float
-    term: Floats
-    next_term: Floats
-    importance: Floats
 
 
 class Fitter:
@@ -92,7 +77,7 @@ class Fitter:
         response = Response.of(side, self._guess(near, log_ones, logits))
         if (rank_one := side.ranks == 1).all():
             return response
-        logits = np.where(rank_one[side.owner], response.logits, logits + self._shortfall(ones))
+        logits = np.where(rank_one[side.owner], response.logits, logits)
         goal = max(inset / 10 + 1e-14 * side.size, 0 if side.cardinalities else rough)
         misfit = np.inf
         for _ in range(_ROUNDS):
@@ -104,13 +89,6 @@ class Fitter:
         if misfit > 100 * goal:  # So bad a fit suggests an inequality that the fields do not show.
             self.separate(beta, inset)
         return response
-
-    def _shortfall(self, beta: Floats) -> Floats:
-        """The change in each logit that makes up its node's total, which round-off leaves short."""
-        side = self.side
-        missing = np.where(side.optional, 0.0, side.ranks - side.reduce(np.add, beta))
-        variances = side.reduce(np.add, beta * (1 - beta)) + LEAST_MASS
-        return (missing / variances).clip(-1, 1)[side.owner]
 
     def _guess(self, near: Response, log_ones: Floats, logits: Floats) -> Floats:
         """Fields that are exact at a node that takes one edge, or at most one."""
@@ -125,29 +103,14 @@ class Fitter:
     def _scale(self, start: Response, logits: Floats, goal: float) -> tuple[Response, float]:
         """Accelerated steps that match the logits, and the logarithms of the small slacks."""
         side, wanted = self.side, expit(logits)
-        variances = wanted * expit(-logits) + LEAST_MASS
         cuts = Cuts.of(side, [*self.broken.values(), *flats(side, start.fields)])
         weights = np.maximum(cuts.weights(wanted), cuts.weights(expit(start.logits)))
         log_slacks, normals = cuts.log_slacks(wanted), cuts.matrix.T
-        totals, importance = side.reduce(np.add, variances), np.sqrt(variances)
 
-        def centred(values: Floats) -> Floats:
-            """Less the constant at each node that its fixed total makes irrelevant."""
-            means = side.reduce(np.add, variances * values) / totals
-            return values - np.where(side.optional, 0.0, means)[side.owner]
+        def slow_modes(marginals: Floats) -> Floats:
+            return normals @ (weights * (cuts.log_slacks(marginals) - log_slacks))
 
-        def step(fields: Floats) -> _Scaling:
-            response = Response.of(side, fields)
-            found = expit(response.logits)
-            move = normals @ (weights * (cuts.log_slacks(found) - log_slacks))
-            move = centred(move + logits - response.logits)
-            excess = np.maximum(side.reduce(np.maximum, np.abs(move)) / _LONGEST_MOVE, 1)
-            move *= _RELAXATION / excess[side.owner]
-            misfit = variances @ np.abs(centred((found - wanted) / variances))
-            objective = response.log_p.sum() - fields @ wanted
-            return _Scaling(response, misfit, objective, fields, fields + move, importance)
-
-        steps = descend(step, start.fields, backtrack=True)
+        steps = scaling(side, logits, start.fields, slow_modes)
         trial = best = next(steps)
         for _ in range(_STEPS):
             if trial.misfit <= goal:

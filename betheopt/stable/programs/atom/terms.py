@@ -15,19 +15,19 @@ from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.polish import is_optimal, polish
+from betheopt.stable.messages.sweeps import converge
 from betheopt.stable.polytope.separation import contains, flat_point
 from betheopt.stable.presolve.core import StableCore
-from betheopt.stable.programs.answer import upper_bound
+from betheopt.stable.programs.answer import PROGRAM_COST, upper_bound
 from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.energy import OUTSIDE, tangent_plane
 from betheopt.stable.programs.primal.surrogate import Conjugate, Minimand, Surrogate
 from betheopt.stable.programs.primal.term import Iterate, Piece, Term
-from betheopt.stable.programs.warm_start import warm_start
 
 _LEAST_MULTIPLE = 1e-13  # A multiple of 0 leaves the domain, and this is 0 to round-off.
 _SLACK_MULTIPLE = 1e-7  # A constraint with a smaller multiplier says nothing of β.
 _MANY_EDGES = 2_000  # Below, the programs that price edges in cost more than they save.
-_ROUGHLY = Settings(tol=1e-4)
+_ROUGH = 1e-4  # the relative gap of sweeps that only set a tangent point
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,8 +90,8 @@ class AtomTerm(Term):
         upper = upper_bound(point)
         if accuracy is None or upper - known <= accuracy:
             return upper
-        settings = Settings(tol=float(np.clip(accuracy / max(abs(known), 1), 1e-13, 1e-4)))
-        point = warm_start(point.core, point.left.fields.copy(), settings)
+        settings = Settings(tol=float(np.clip(accuracy / max(abs(known), 1), 1e-13, _ROUGH)))
+        point = converge(point.core, point.left.fields.copy(), settings.tol, PROGRAM_COST)
         if not is_optimal(point.bracket, settings):
             point = polish(point, settings, lambda _: None)
         return min(upper, point.bracket.upper)
@@ -198,4 +198,4 @@ class LogZTerm(AtomTerm):
 
 def _swept(core: StableCore, w: Floats) -> Point:
     """Where sweeps end at these log-weights."""
-    return warm_start(core._replace(log_weights=w), w.copy(), _ROUGHLY)
+    return converge(core._replace(log_weights=w), w.copy(), _ROUGH, PROGRAM_COST)
