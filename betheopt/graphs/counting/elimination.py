@@ -14,8 +14,7 @@ from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import MAX_KEPT, NO_WEIGHT, Network
 from betheopt.graphs.counting.passes import ENTRY_COST, Elimination
 from betheopt.graphs.counting.trees import STEP_COST
-from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.model.factor_marginals import FactorMarginals
+from betheopt.graphs.model.factor_graph import FactorGraph, FactorMarginals
 from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
 

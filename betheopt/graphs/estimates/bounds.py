@@ -15,10 +15,9 @@ from betheopt.graphs.counting.contraction import MAX_TABLE
 from betheopt.graphs.counting.elimination import log_z_within
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
-from betheopt.graphs.messages.mean_field import mean_field, point_mass
 from betheopt.graphs.messages.multistart import Multistart
 from betheopt.graphs.messages.result import FOREST, bound_theorem
-from betheopt.graphs.messages.starts import heavy_states
+from betheopt.graphs.messages.starts import heavy_states, mean_field, point_mass
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible

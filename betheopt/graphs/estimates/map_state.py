@@ -23,8 +23,7 @@ from betheopt.graphs.estimates.mini_buckets import (
     round_cost,
     tighten,
 )
-from betheopt.graphs.messages.mean_field import local_maximum, point_mass
-from betheopt.graphs.messages.starts import cut_states
+from betheopt.graphs.messages.starts import cut_states, local_maximum, point_mass
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.model.flat import live_entries
 from betheopt.graphs.presolve.core import Core, presolved

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betheopt.foundations import simd
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
+from betheopt.foundations.arrays import Floats, Ints, offsets, owners
 from betheopt.foundations.kernels import kernel, leaf_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
@@ -167,11 +167,10 @@ def guided(buckets: Elimination) -> Proposal:
     kept = (tree.terms < tree.first_message) | ((tree.terms - tree.first_message) % 2 == 0)
     tables = tree.terms[kept]
     start = offsets(kept)[tree.term_start[tree.bucket_start]]
-    needed = _above_splits(tree)
 
     def run(seeds: Ints, size: int, record: bool) -> Islands:
         particles = _population(tree.sizes, seeds, size)
-        _descend(tree, buckets.values, start, tables, needed | record, record, particles)
+        _descend(tree, buckets.values, start, tables, record, particles)
         return particles.islands(record)
 
     reads = (tree.scope_end - tree.scope_start)[tables].sum()
@@ -187,26 +186,11 @@ def guided(buckets: Elimination) -> Proposal:
 
 
 @kernel
-def _above_splits(tree: BucketTree) -> Mask:
-    """The variables that some split bucket depends on. The messages sum the others exactly."""
-    needed = np.zeros(len(tree.order), dtype=np.bool_)
-    for step, variable in enumerate(tree.order):
-        first, last = tree.bucket_start[step], tree.bucket_start[step + 1]
-        needed[variable] |= last - first > 1
-        for cluster in range(first, last if needed[variable] else first):
-            message = tree.first_message + 2 * cluster
-            for slot in range(tree.scope_start[message], tree.scope_end[message]):
-                needed[tree.variables[slot]] = True
-    return needed
-
-
-@kernel
 def _descend(
     tree: BucketTree,
     values: Floats,
     start: Ints,
     tables: Ints,
-    needed: Mask,
     record: bool,
     particles: Population,
 ) -> None:
@@ -221,8 +205,6 @@ def _descend(
     sums, themselves = np.empty_like(particles.scores), particles.parents.copy()
     for step in range(len(tree.order) - 1, -1, -1):
         variable, parents = tree.order[step], themselves
-        if not needed[variable]:
-            continue
         _score(tree, values, tables[start[step] : start[step + 1]], variable, particles)
         totals = sums[: tree.sizes[variable]]
         _accumulate(particles.scores[: len(totals)], 1.0, totals, particles.logs)

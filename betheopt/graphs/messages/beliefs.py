@@ -14,8 +14,17 @@ from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
 from betheopt.graphs.counting.passes import TINY
-from betheopt.graphs.messages.pairs import MAX_SPREAD, exp_below_peak, multiply, total
-from betheopt.graphs.messages.updates import log_beliefs, log_joint, remainder, respond, workspace
+from betheopt.graphs.messages.updates import (
+    MAX_SPREAD,
+    exp_below_peak,
+    log_beliefs,
+    log_joint,
+    multiply,
+    remainder,
+    respond,
+    total,
+    workspace,
+)
 from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
 

@@ -9,16 +9,19 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
-from betheopt.graphs.messages.pairs import (
+from betheopt.graphs.messages.updates import (
     MAX_FIELD,
     MAX_SPREAD,
+    log_beliefs,
     pair_rows,
+    respond,
+    sweep,
     sweep_odds,
     sweep_pairs,
     to_logs,
     to_weights,
+    workspace,
 )
-from betheopt.graphs.messages.updates import log_beliefs, respond, sweep, workspace
 from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
 

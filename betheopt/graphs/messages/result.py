@@ -14,8 +14,7 @@ from betheopt.foundations.report import Rows
 from betheopt.foundations.result import MaybeNone, Result, Status, Step
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.messages.beliefs import BeliefPoint, upper_bound
-from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.model.factor_marginals import FactorMarginals
+from betheopt.graphs.model.factor_graph import FactorGraph, FactorMarginals
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
 

@@ -3,18 +3,26 @@
 A factor's log-message to a variable is m(x_i) = log Σ f_a(x_a) Π_{j≠i} exp n_j(x_j), where the
 cavity n_j is variable j's log-belief less the factor's message to it. A dead state has the
 cavity -inf and the message 0, so that no difference is NaN.
+
+A pair's messages are two products of its table with a vector, and need no exp or log. A sweep may
+stay with weights if no variable's tables together span more than a factor of e^MAX_SPREAD.
 """
+
+from functools import partial
 
 import numpy as np
 
 from betheopt.foundations import simd
-from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
-from betheopt.graphs.messages.pairs import exp_below_peak, multiply
 from betheopt.graphs.model.flat import Flat
 
 _UNDERFLOW = 1e-280
 _NEGLIGIBLE = -36.0  # a log-belief below rounding
+MAX_SPREAD = 300.0
+MAX_FIELD = MAX_SPREAD + 40  # Past this, a state is below round-off whatever its messages say.
+
+_inline = partial(vector_leaf_kernel, forceinline=True)
 
 
 def workspace(flat: Flat) -> Floats:
@@ -187,5 +195,225 @@ def sweep(
                         beliefs[slot + shift] += flat.counting[factor] * change
             done += 1
             active[part] = moved > tol[part]
+        most = max(most, done)
+    return most
+
+
+@_inline
+def total(values: Floats) -> float:
+    result = 0.0
+    for index in range(len(values)):
+        result += values[index]
+    return result
+
+
+@_inline
+def exp_below_peak(logs: Floats, out: Floats) -> float:
+    """Set `out` to exp(logs - peak), and return the peak."""
+    top = simd.ordinal(-np.inf)
+    for index in range(len(logs)):
+        top = max(top, simd.ordinal(logs[index]))
+    peak = simd.from_ordinal(top)
+    for index in range(len(logs)):
+        out[index] = simd.exp(logs[index] - peak)
+    return peak
+
+
+@_inline
+def multiply(
+    table: Floats, band: int, u: Floats, v: Floats, tv: Floats, tu: Floats, padded: Floats
+) -> None:
+    """Set tv = T v and tu = T'u. A banded table costs a pass for each diagonal, not each row."""
+    rows, cols = len(u), len(v)
+    if band < 0:
+        for col in range(cols):
+            tu[col] = 0.0
+        for row in range(rows):
+            line, weight, dot = table[row * cols :], u[row], 0.0
+            for col in range(cols):
+                dot += line[col] * v[col]
+                tu[col] += line[col] * weight
+            tv[row] = dot
+        return
+    _convolve(table, 1, cols, band, v, tv, padded)
+    _convolve(table, cols, 1, band, u, tu, padded[cols + 2 * band :])
+
+
+@_inline
+def _convolve(
+    table: Floats, up: int, down: int, band: int, vector: Floats, out: Floats, padded: Floats
+) -> None:
+    """Diagonal d of the table is table[d * up] above the main one, and table[d * down] below."""
+    size = len(vector)
+    corner, middle = table[size - 1], padded[band:]
+    level, centre = corner * total(vector), table[0] - corner
+    for index in range(band):
+        padded[index] = middle[size + index] = 0.0
+    for index in range(size):
+        middle[index] = vector[index]
+        out[index] = level + centre * vector[index]
+    for shift in range(1, band + 1):
+        above, below = table[shift * up] - corner, table[shift * down] - corner
+        later, earlier = padded[band + shift :], padded[band - shift :]
+        for index in range(size):
+            out[index] += above * later[index] + below * earlier[index]
+
+
+@vector_leaf_kernel
+def to_weights(
+    flat: Flat, messages: Floats, least: float, weights: Floats, beliefs: Floats
+) -> None:
+    """Turn log-messages into weights that sum to 1, and multiply `beliefs` by them.
+
+    The weights are laid out in the order of the schedule, so that a sweep streams through them.
+    No factor sends less than `least` times its largest weight, so only a foreign start is raised.
+    """
+    for factor in flat.schedule:
+        for leg in (2 * factor, 2 * factor + 1):
+            logs = messages[flat.message_start[leg] : flat.message_start[leg + 1]]
+            own, weights = weights[: len(logs)], weights[len(logs) :]
+            belief = beliefs[flat.state_start[flat.leg_variable[leg]] :]
+            exp_below_peak(logs, own)
+            for state in range(len(own)):
+                own[state] = max(own[state], least)
+                belief[state] *= own[state]
+            scale = 1 / total(own)
+            for state in range(len(own)):
+                own[state] *= scale
+
+
+@vector_leaf_kernel
+def to_logs(flat: Flat, weights: Floats, messages: Floats) -> None:
+    """The inverse of `to_weights`."""
+    for factor in flat.schedule:
+        logs = messages[flat.message_start[2 * factor] : flat.message_start[2 * factor + 2]]
+        for slot in range(len(logs)):
+            logs[slot] = simd.log(weights[slot])
+        weights = weights[len(logs) :]
+
+
+def pair_rows(flat: Flat) -> Ints:
+    """All that `sweep_pairs` reads about each factor, in one row, in the order of the schedule."""
+    ends = flat.leg_variable.reshape(-1, 2)[flat.schedule]
+    first, sizes = flat.state_start[ends], np.diff(flat.state_start)[ends]
+    tables = flat.table_start[flat.schedule], flat.band[flat.schedule]
+    return np.column_stack([ends, first, sizes, offsets(sizes.sum(axis=1))[:-1], *tables])
+
+
+@vector_leaf_kernel
+def sweep_pairs(
+    pairs: Ints,
+    tables: Floats,
+    part_start: Ints,
+    messages: Floats,
+    beliefs: Floats,
+    moved_at: Ints,
+    active: Mask,
+    tol: Floats,
+    first: int,
+    sweeps: int,
+    damping: float,
+    work: Floats,
+) -> int:
+    """`sweep` on weights. It skips a factor whose variables have come to rest.
+
+    `moved_at` holds the last sweep that moved each variable, and the first one now is `first`.
+    """
+    most = 0
+    cavities, fresh, padded = work[0], work[1], work[2]
+    for part in range(len(active)):
+        start, stop = part_start[part], part_start[part + 1]
+        now = first
+        while active[part] and now < first + sweeps:
+            active[part] = False
+            for step in range(stop - start):
+                place = start + step if now % 2 else stop - 1 - step
+                i, j, state_i, state_j, rows, cols, slot, table, band = pairs[place]
+                if max(moved_at[i], moved_at[j]) < now - 1:
+                    continue
+                b_i, b_j = beliefs[state_i : state_i + rows], beliefs[state_j : state_j + cols]
+                m_i, m_j, both = messages[slot:], messages[slot + rows :], rows + cols
+                u, v, tv, tu = cavities[:rows], cavities[rows:both], fresh[:rows], fresh[rows:both]
+                sum_u, sum_v = _divide(b_i, m_i, u), _divide(b_j, m_j, v)
+                multiply(tables[table:], band, u, v, tv, tu, padded)
+                if _receive(b_i, m_i, u, sum_u, tv, damping, tol[part]):
+                    moved_at[i], active[part] = now, True
+                if _receive(b_j, m_j, v, sum_v, tu, damping, tol[part]):
+                    moved_at[j], active[part] = now, True
+            now += 1
+        most = max(most, now - first)
+    return most
+
+
+@_inline
+def _divide(belief: Floats, message: Floats, cavity: Floats) -> float:
+    """Set the cavity, and return its sum."""
+    mass = 0.0
+    for state in range(len(belief)):
+        cavity[state] = belief[state] / message[state]
+        mass += cavity[state]
+    return mass
+
+
+@_inline
+def _receive(
+    belief: Floats,
+    message: Floats,
+    cavity: Floats,
+    mass: float,
+    fresh: Floats,
+    damping: float,
+    tol: float,
+) -> bool:
+    """Replace a message, and say whether it has moved."""
+    if damping:
+        for state in range(len(belief)):
+            fresh[state] *= simd.exp(damping * simd.log(message[state] / fresh[state]))
+    scale, moves, allowed = 1 / total(fresh), 0, tol * (1 - damping) + 1e-14
+    for state in range(len(belief)):
+        weight = fresh[state] * scale
+        moves += abs(weight - message[state]) > allowed * weight
+        message[state], belief[state] = weight, weight * cavity[state] * (1 / mass)
+    return moves > 0
+
+
+@leaf_kernel
+def sweep_odds(
+    ends: Ints,
+    tables: Floats,
+    part_start: Ints,
+    odds: Floats,
+    beliefs: Floats,
+    active: Mask,
+    tol: Floats,
+    sweeps: int,
+) -> int:
+    """`sweep` for pairs of binary variables, where one number, the odds, is a message.
+
+    `ends`, `tables` and `odds` have one row for each factor, in the order of the schedule.
+    """
+    most = 0
+    for part in range(len(active)):
+        start, stop = part_start[part], part_start[part + 1]
+        done, allowed = 0, tol[part]
+        while active[part] and done < sweeps:
+            moved = False
+            for step in range(stop - start):
+                # Each update waits for its neighbour's, so two halves of the schedule take turns.
+                turn = (step >> 1) + (step & 1) * ((stop - start + 1) >> 1)
+                edge = np.uint64(start + turn if done % 2 else stop - 1 - turn)
+                i, j = np.uint64(ends[edge, 0]), np.uint64(ends[edge, 1])
+                old_i, old_j = odds[edge, 0], odds[edge, 1]
+                from_i, from_j = beliefs[i] * (1 / old_i), beliefs[j] * (1 / old_j)
+                f00, f01 = tables[edge, 0], tables[edge, 1]
+                f10, f11 = tables[edge, 2], tables[edge, 3]
+                to_i = (f10 + f11 * from_j) / (f00 + f01 * from_j)
+                to_j = (f01 + f11 * from_i) / (f00 + f10 * from_i)
+                moved |= abs(to_i - old_i) > allowed * old_i
+                moved |= abs(to_j - old_j) > allowed * old_j
+                odds[edge, 0], odds[edge, 1] = to_i, to_j
+                beliefs[i], beliefs[j] = from_i * to_i, from_j * to_j
+            done += 1
+            active[part] = moved
         most = max(most, done)
     return most

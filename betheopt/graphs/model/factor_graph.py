@@ -1,7 +1,7 @@
 """Factor graphs: f(x) = Π_a f_a(x_a), with each x_i in {0, ..., cardinality_i - 1}."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,12 +14,13 @@ from betheopt.foundations.arrays import Floats, Ints, as_array, frozen, log_of_w
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.frames import is_pandas
 from betheopt.foundations.kinds import Kind
-from betheopt.graphs.model.factor_marginals import FactorMarginals, Stacks
 from betheopt.graphs.model.flat import Flat, Group, flatten
 from betheopt.graphs.model.names import Names, is_list
 from betheopt.graphs.model.tables import GivenGroup, stack_of, stack_of_singles, stacks_of
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from betheopt.graphs.model.beliefs import Beliefs
 
 Scope: TypeAlias = ArrayLike | Hashable | Sequence[Hashable] | Sequence[Sequence[Hashable]]
@@ -27,6 +28,7 @@ Factors: TypeAlias = Iterable[tuple[Scope, ArrayLike]]
 Configuration: TypeAlias = ArrayLike | Sequence[Hashable] | Mapping[Any, Hashable]
 Evidence: TypeAlias = Mapping[Any, Hashable | ArrayLike | dict[Any, float]]
 Tables: TypeAlias = ArrayLike | Sequence[ArrayLike]
+Stacks = Sequence[Floats] | Callable[[], Sequence[Floats]]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -240,7 +242,7 @@ class FactorGraph:
         """One value for each state, laid out as a result's `marginals` are."""
         return self.names.by_variable(values)
 
-    def by_factor(self, stacks: Stacks) -> FactorMarginals:
+    def by_factor(self, stacks: Stacks) -> "FactorMarginals":
         """An array for each group, or a function that gives them, as `factor_marginals`."""
         return FactorMarginals(self, stacks)
 
@@ -287,3 +289,65 @@ def _assembled(names: Names, stacks: Sequence[GivenGroup]) -> FactorGraph:
 
 def _item_count(stacks: Iterable[GivenGroup]) -> int:
     return sum(len(stack.items) for stack in stacks)
+
+
+class FactorMarginals(Sequence[Floats]):
+    """Entry a is the marginal of the variables `model.scopes[a]`, in the shape of their table.
+
+    Factors are numbered in the order in which they were given, with one number for each scope of
+    a group. A tuple of variables also finds a factor, and its axes then follow that tuple.
+
+    Example:
+        >>> import betheopt as bo
+        >>> model = bo.FactorGraph({"a": 2, "b": 2}, [(("a", "b"), [[1, 2], [3, 4]])])
+        >>> marginals = model.by_factor([[[[0.1, 0.2], [0.3, 0.4]]]])
+        >>> marginals[0].tolist(), marginals["b", "a"].tolist()
+        ([[0.1, 0.2], [0.3, 0.4]], [[0.1, 0.3], [0.2, 0.4]])
+    """
+
+    def __init__(self, model: FactorGraph, stacks: Stacks) -> None:
+        self.model, self._stacks = model, stacks
+
+    @cached_property
+    def stacks(self) -> tuple[Floats, ...]:
+        """For each of `model.groups`, the marginals of its factors in one array."""
+        return tuple(map(np.asarray, self._stacks() if callable(self._stacks) else self._stacks))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"model": self.model, "_stacks": vars(self).get("stacks", self._stacks)}
+
+    def __len__(self) -> int:
+        return sum(len(group.scopes) for group in self.model.groups)
+
+    def __repr__(self) -> str:
+        return f"FactorMarginals({len(self):,} factors)"
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return [self[factor] for factor in range(len(self))[key]]
+        return self._find(key)[1]
+
+    def series(self, key: Any) -> "pd.Series":
+        """The same marginal as `self[key]`, indexed by the names of its variables' states."""
+        import pandas as pd
+
+        (scope, marginal), names = self._find(key), self.model.names
+        if not scope:
+            return pd.Series(marginal.ravel())
+        levels = [pd.Index(names.states_of(variable), tupleize_cols=False) for variable in scope]
+        index = pd.MultiIndex.from_product(levels, names=[*map(names.label, scope)])
+        return pd.Series(marginal.ravel(), index)
+
+    def _find(self, key: Any) -> tuple[list[int], Floats]:
+        if isinstance(key, int | np.integer):
+            group, row = self.model.locate(int(key))
+            return self.model.groups[group].scopes[row].tolist(), self.stacks[group][row]
+        scope = self.model.names.scope(key)
+        if (found := self._by_scope.get(frozenset(scope))) is None or len({*scope}) < len(scope):
+            raise ModelError(f"no factor has exactly the variables {key!r}")
+        own, marginal = self._find(found)
+        return scope, marginal.transpose([*map(own.index, scope)])
+
+    @cached_property
+    def _by_scope(self) -> dict[frozenset[int], int]:
+        return {frozenset(scope): a for a, scope in reversed([*enumerate(self.model.scopes)])}

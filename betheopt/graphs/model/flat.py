@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners, ranges
 from betheopt.foundations.kernels import kernel, leaf_kernel
+from betheopt.foundations.sparse import selection
 
 _UNSET = np.empty(0)  # until `with_tables` is called
 _FEWEST_BANDED = 64  # entries; a smaller table is multiplied as quickly in full
@@ -126,21 +127,12 @@ def flatten(cardinalities: Ints, groups: Sequence[Group]) -> Flat:
 
 def adjacency(owners: Ints, count: int) -> tuple[Ints, Ints]:
     """The items of each owner, in order: where each owner's list starts, and the lists."""
-    start = offsets(np.bincount(owners, minlength=count))
-    items = np.empty_like(owners)
-    _distribute(owners, start.copy(), items)
-    return start, items
+    lists = selection(owners, count).tocsc()  # This is a counting sort.
+    return lists.indptr.astype(np.int64), lists.indices.astype(np.int64)
 
 
 def _joined(arrays: Iterable[Ints]) -> Ints:
     return np.concatenate([np.empty(0, dtype=np.int64), *arrays])
-
-
-@kernel
-def _distribute(owners: Ints, cursor: Ints, items: Ints) -> None:
-    for item in range(len(owners)):
-        items[cursor[owners[item]]] = item
-        cursor[owners[item]] += 1
 
 
 @kernel

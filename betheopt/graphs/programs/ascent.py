@@ -17,23 +17,29 @@ import numpy as np
 
 from betheopt.conic.sequence import Verdict
 from betheopt.foundations.anderson import descend
-from betheopt.foundations.arrays import Floats
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.errors import ConvergenceError
+from betheopt.foundations.kernels import kernel
 from betheopt.foundations.result import MaybeNone, Step
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.messages import newton
-from betheopt.graphs.messages.beliefs import BeliefPoint, evaluate, upper_bound
+from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, evaluate, upper_bound
 from betheopt.graphs.messages.result import JudgedPoint, judged
+from betheopt.graphs.messages.updates import log_beliefs
+from betheopt.graphs.model.factor_graph import FactorGraph
+from betheopt.graphs.model.flat import Flat, enqueue
 from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.programs.program import TangentProgram
+from betheopt.graphs.programs.program import MAX_CONES, TangentProgram
 from betheopt.graphs.programs.side_constraints import SideConstraints
 
-STILL = 100  # times `tol`: beliefs that move less than this are stationary
+_STILL = 100  # times `tol`: beliefs that move less than this are stationary
 _POLISH_REACH = 1e-3  # the most that any belief may move after the solver
 _GOAL = 1e-6  # The programs themselves must get the value this near, relatively.
 _ROUGH = 1e-4  # A larger relative gap, or error in a constraint, is no round-off.
 _ACCURACIES = (1e-8, 1e-10, 1e-12)  # asked of the solver, each when the last gets no further
 _LEAST_TANGENT = -35.0  # A lower log-belief would only spoil the scaling of the costs.
+FIRST_CONES = 5_000  # So few cost hardly more than CVXPY takes over any program.
+_GROWTH = 3
 
 
 class SolvedProgram(NamedTuple):
@@ -79,7 +85,7 @@ def ascend_from(
         with suppress(ConvergenceError):  # The cold programs may still succeed.
             program = TangentProgram(core, point.cavities, prune=settings.working_set)
             step = _solve(program, point.log_beliefs, settings, _ACCURACIES[0])
-            outcome, _ = _verdict(step, step.move <= STILL * settings.tol, settings, point)
+            outcome, _ = _verdict(step, step.move <= _STILL * settings.tol, settings, point)
             verdict = Verdict(step.row, outcome.converged, True)
             yield SolvedProgram(program.problem, verdict, outcome)
     yield from ascend(core, point.log_beliefs, settings)
@@ -105,7 +111,7 @@ def ascend(
             for step in descend(partial(solve_at, accuracy), term):
                 # The value's error is of second order in the move.
                 stalled = abs(step.objective - previous) <= settings.allowed_gap(step.objective)
-                limit = max(math.sqrt(settings.tol) / 10 * stalled, STILL * settings.tol)
+                limit = max(math.sqrt(settings.tol) / 10 * stalled, _STILL * settings.tol)
                 still, previous = step.move <= limit, step.objective
                 outcome, sharp = step.solved, False
                 if still or step.move <= within:
@@ -188,3 +194,83 @@ def _verdict(
         return own, not core.convex
     polished = judged(core, refined, found and step.gap <= allowed, settings, [point])
     return polished if polished.converged else own, True
+
+
+def by_working_sets(
+    core: Core, point: BeliefPoint, settled: bool, settings: Settings
+) -> Iterator[SolvedProgram]:
+    """The programs on ever larger sets, until one is most of the model or is not solved.
+
+    A set has the factors that are furthest from stationary. The others enter through their
+    messages, which are the multipliers of their marginal constraints, so a set is a small factor
+    graph of its own. The verdict is always on the whole model.
+    """
+    sizes, allowed = core.flat.table_size, _STILL * settings.tol
+    cones = max(FIRST_CONES, _GROWTH * int(sizes[point.errors > allowed].sum()))
+    while settings.working_set and cones <= min(core.size / 2, MAX_CONES):
+        seeds = np.flatnonzero(point.errors >= min(allowed, point.errors.max()))
+        part, states, slots = _restricted(core, point, _around(core.flat, seeds, cones))
+        messages, logs = point.messages(core), point.log_beliefs.copy()
+        start = at_messages(part, messages[slots], logs[states])
+        # With this constant, the history shows values of the whole model.
+        part = part.replaced(constant=point.value(core) - start.values.sum())
+        for problem, (row, _, is_progress), solved in ascend_from(part, start, settled, settings):
+            row = row if core.convex else row._replace(gap=None)
+            if solved and solved.converged:
+                break
+            yield SolvedProgram(problem, Verdict(row, False, is_progress), None)
+        else:
+            return
+        messages[slots], logs[states] = solved.point.messages(part), solved.point.log_beliefs
+        before, point = point, at_messages(core, messages, logs)
+        outcome = judged(core, point, point.residual.max() <= allowed, settings, [before])
+        yield SolvedProgram(problem, Verdict(row, outcome.converged, True), outcome)
+        cones, settled = _GROWTH * cones, False
+
+
+def _restricted(core: Core, point: BeliefPoint, chosen: Mask) -> tuple[Core, Ints, Ints]:
+    """The model of the chosen factors, and where its states and its messages are in `core`."""
+    flat = core.flat
+    legs = np.flatnonzero(chosen[flat.leg_factor])
+    slots = ranges(flat.message_start[legs], core.cardinalities[flat.leg_variable[legs]])
+    variables = np.unique(flat.leg_variable[legs])
+    sizes = core.cardinalities[variables]
+    states = ranges(core.first_state[variables], sizes)
+
+    held = point.messages(core)
+    held[slots] = 0
+    fields: Floats = log_beliefs(flat, held)[states]
+    factors, first = [], offsets(sizes)
+    for size in np.unique(sizes):
+        own = np.flatnonzero(sizes == size)[:, None]
+        factors.append((own, fields[first[own] + np.arange(size)]))
+    joint = [group for group in core.groups if group.arity > 1]
+    for group, start in zip(joint, offsets([len(g.scopes) for g in joint]), strict=False):
+        if len(rows := np.flatnonzero(chosen[start : start + len(group.scopes)])):
+            scopes, tables = group.take(rows)
+            factors.append((np.searchsorted(variables, scopes), tables))
+    return Core(FactorGraph(sizes, log_factors=factors)), states, slots
+
+
+@kernel
+def _around(flat: Flat, seeds: Ints, entries: int) -> Mask:
+    """The factors nearest to the seeds, breadth first, until they have this many entries."""
+    factors = len(flat.schedule)
+    queued, chosen = np.zeros(factors, dtype=np.bool_), np.zeros(factors, dtype=np.bool_)
+    reached = np.zeros(len(flat.variable_part), dtype=np.bool_)
+    queue, tail = np.empty(factors, dtype=np.int64), 0
+    for seed in seeds:
+        queued[seed], queue[tail] = True, seed
+        tail += 1
+    for head in range(factors):
+        if head == tail or entries <= 0:
+            break
+        factor = queue[head]
+        chosen[factor] = True
+        entries -= flat.table_size[factor]
+        for leg in range(flat.leg_start[factor], flat.leg_start[factor + 1]):
+            variable = flat.leg_variable[leg]
+            if not reached[variable]:
+                reached[variable] = True
+                tail = enqueue(flat, variable, queue, tail, queued)
+    return chosen

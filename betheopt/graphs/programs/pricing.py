@@ -24,9 +24,8 @@ from betheopt.graphs.messages.result import JudgedPoint
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
-from betheopt.graphs.programs.ascent import SolvedProgram
+from betheopt.graphs.programs.ascent import SolvedProgram, by_working_sets
 from betheopt.graphs.programs.side_constraints import UNMET
-from betheopt.graphs.programs.working_set import by_working_sets
 
 _DAMPINGS = (0.0, 0.8)  # Strong couplings carry a change across the model in one plain sweep.
 _ROUNDS = 5_000

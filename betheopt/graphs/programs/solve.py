@@ -36,11 +36,17 @@ from betheopt.graphs.model.beliefs import MAX_ENTRIES, Beliefs, check_size
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
-from betheopt.graphs.programs.ascent import SolvedProgram, ascend, ascend_from, goal
+from betheopt.graphs.programs.ascent import (
+    FIRST_CONES,
+    SolvedProgram,
+    ascend,
+    ascend_from,
+    by_working_sets,
+    goal,
+)
 from betheopt.graphs.programs.pricing import by_multipliers, priced
 from betheopt.graphs.programs.program import MAX_CONES
 from betheopt.graphs.programs.side_constraints import SideConstraints
-from betheopt.graphs.programs.working_set import FIRST_CONES, by_working_sets
 
 _LEANING = 5.0  # how much a start prefers its configuration, as a log-weight
 _MAX_DOUBTED_ENTRIES = 12_000  # In a larger model, a stationary point ends the search.

@@ -11,7 +11,7 @@ from random_graphs import diamond, grid_edges
 
 import betheopt as bo
 from betheopt.graphs.messages import newton
-from betheopt.graphs.programs import working_set
+from betheopt.graphs.programs import ascent
 
 
 def tree():
@@ -124,7 +124,7 @@ def test_the_warm_start_takes_no_newton_step(monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"polish": False}, {"solver": "CLARABEL"}])
 @pytest.mark.parametrize("edges", [grid_edges(20), [(i, i + 1) for i in range(399)]])
 def test_a_converged_start_needs_only_a_working_set(edges, options, monkeypatch):
-    monkeypatch.setattr(working_set, "FIRST_CONES", 100)
+    monkeypatch.setattr(ascent, "FIRST_CONES", 100)
     model = bo.models.ising(edges, 0.25, np.random.default_rng(0).normal(0, 0.5, 400))
     few, every = bo.solve(model, **options), bo.solve(model, working_set=False)
     assert every.history[0].cones >= 4 * len(edges) > 3 * few.history[0].cones
@@ -135,7 +135,7 @@ def test_a_converged_start_needs_only_a_working_set(edges, options, monkeypatch)
 
 
 def test_a_working_set_solves_the_region_where_the_messages_never_settle(monkeypatch):
-    monkeypatch.setattr(working_set, "FIRST_CONES", 100)
+    monkeypatch.setattr(ascent, "FIRST_CONES", 100)
     rng, edges = np.random.default_rng(1), grid_edges(36)
     glassy = (np.maximum(edges // 36, edges % 36) < 6).all(axis=1)
     couplings = np.where(glassy, rng.uniform(-6, 6, len(edges)), 0.02)
