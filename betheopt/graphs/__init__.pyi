@@ -1,5 +1,5 @@
 from .attraction import attractiveness as attractiveness
-from .continuous.expectation import expectation_propagation as expectation_propagation
+from .continuous.gaussian_beliefs import expectation_propagation as expectation_propagation
 from .continuous.gaussian_beliefs import gaussian_bethe as gaussian_bethe
 from .gaussian.model import GaussianModel as GaussianModel
 from .gaussian.walks import walk_radius as walk_radius
