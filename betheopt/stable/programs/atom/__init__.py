@@ -1,6 +1,6 @@
 """F and log Z_B as CVXPY atoms, and the solve method for problems that hold them.
 
-Read in this order: `expression`, `epigraph`, `terms`, `optimiser`, `method`.
+Read in this order: `expression`, `epigraph`, `optimiser`, `method`.
 """
 
 import cvxpy as cp

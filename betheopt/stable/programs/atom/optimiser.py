@@ -1,13 +1,15 @@
-"""The engine under side constraints, and the bracket on the optimum that judges its programs.
+"""The atoms as terms of the engine, and the bracket on the optimum that judges its programs.
 
 For any multipliers z of the DCP part, the Lagrangian L(x, z) is convex in x and at most the
-objective, so its tangent plane is too. The terms bound that plane's part in their own variables.
-Its slope r in the others is the solver's round-off, which we charge as if no entry of the optimal
-x were further than max(1, |x|) from ours.
+objective, so its tangent plane is too. Each term bounds that plane's part in its own variables, by
+evaluating its conjugate: F(β) + <y, β> is at least -log Z_B(w - y), and log Z_B(w) is at least
+<w, β> - F₀(β). The plane's slope in the other variables is the solver's round-off, which we charge
+as if no entry of the optimal x were further than max(1, |x|) from ours.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, cast
 
 import cvxpy as cp
 import numpy as np
@@ -16,14 +18,196 @@ from betheopt.conic.cone_form import ConeForm, sense
 from betheopt.conic.internals import Solution
 from betheopt.conic.proofs import cancelling
 from betheopt.conic.sequence import Verdict
-from betheopt.foundations.arrays import Floats
+from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.settings import Settings
+from betheopt.stable.messages.certificate import Point
+from betheopt.stable.messages.polish import is_optimal, polish
+from betheopt.stable.messages.sweeps import converge
+from betheopt.stable.polytope.separation import contains, flat_point
+from betheopt.stable.presolve.core import StableCore
+from betheopt.stable.programs.answer import PROGRAM_COST, upper_bound
 from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.atom.expression import FreeEnergy
-from betheopt.stable.programs.atom.terms import AtomTerm, EnergyTerm, LogZTerm
-from betheopt.stable.programs.energy import OUTSIDE
+from betheopt.stable.programs.energy import OUTSIDE, tangent_plane
 from betheopt.stable.programs.primal.engine import Engine, Solved
-from betheopt.stable.programs.primal.term import Iterate
+from betheopt.stable.programs.primal.surrogate import Conjugate, Minimand, Surrogate
+from betheopt.stable.programs.primal.term import Iterate, Piece, Term
+
+_LEAST_MULTIPLE = 1e-13  # A multiple of 0 leaves the domain, and this is 0 to round-off.
+_SLACK_MULTIPLE = 1e-7  # A constraint with a smaller multiplier says nothing of β.
+_MANY_EDGES = 2_000  # Below, the programs that price edges in cost more than they save.
+_ROUGH = 1e-4  # the relative gap of sweeps that only set a tangent point
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AtomTerm(Term):
+    """A term whose argument and epigraph variable are the columns `columns` and `t` of a form.
+
+    An atom that the objective only adds, `is_added`, needs no constraint.
+    """
+
+    epigraph: Epigraph
+    columns: Ints
+    t: int
+    is_added: bool
+
+    @classmethod
+    def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
+        """The term of the first program."""
+        t = int(form.columns(epigraph.t)[0])
+        return cls.of(
+            epigraph.model,
+            cls.warm_start(epigraph) if settings.warm_start else None,
+            multiple=max(form.c[t], _LEAST_MULTIPLE),
+            epigraph=epigraph,
+            columns=form.columns(epigraph.argument),
+            t=t,
+            is_added=not (form.A[:, [t]].nnz or form.P[:, [t]].nnz),
+        )
+
+    @staticmethod
+    def warm_start(epigraph: Epigraph) -> Point | Floats:
+        """Fields or marginals near the solution, as far as the argument's current value tells."""
+        raise NotImplementedError
+
+    def value(self, found: Iterate, accuracy: float | None) -> float:
+        """The atom at the program's solution; to this accuracy, if one is given."""
+        raise NotImplementedError
+
+    @property
+    def own(self) -> Ints:
+        """The columns of the argument, and then that of t."""
+        return np.append(self.columns, self.t)
+
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
+        """A lower bound on <slopes, x> over the `own` columns, and the slopes that it leaves."""
+        raise NotImplementedError
+
+    def _under_t(self, x: cp.Variable, model: cp.Expression, rows: list[Any], own: Any) -> Piece:
+        """The piece for model <= t, which is its last constraint."""
+        if self.is_added:
+            return Piece(self.multiple * model, [*rows, x[self.t] == 0], own)
+        return Piece(cp.Constant(0.0), [*rows, model <= x[self.t]], own)
+
+    def _multiple(self, piece: Piece) -> float:
+        if self.is_added:
+            return self.multiple
+        return max(float(np.sum(piece.constraints[-1].dual_value)), _LEAST_MULTIPLE)
+
+    def _log_z(self, point: Point, known: float, accuracy: float | None) -> float:
+        """An upper bound on log Z_B at the point's weights, which is at least `known`."""
+        upper = upper_bound(point)
+        if accuracy is None or upper - known <= accuracy:
+            return upper
+        settings = Settings(tol=float(np.clip(accuracy / max(abs(known), 1), 1e-13, _ROUGH)))
+        point = converge(point.core, point.left.fields.copy(), settings.tol, PROGRAM_COST)
+        if not is_optimal(point.bracket, settings):
+            point = polish(point, settings, lambda _: None)
+        return min(upper, point.bracket.upper)
+
+
+class EnergyTerm(AtomTerm):
+    """F(β) <= t."""
+
+    @classmethod
+    def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
+        term = super().first(epigraph, form, settings)
+        # Under a bound of its own, F would need the value of the held edges too.
+        if not (settings.working_set and term.is_added and len(term.columns) > _MANY_EDGES):
+            return term
+        goal = settings.allowed_gap(term.model.core.left.ranks.sum())
+        return term.selected(term.tangent if settings.warm_start else None, goal)
+
+    @staticmethod
+    def warm_start(epigraph: Epigraph) -> Point | Floats:
+        model, last = epigraph.model, epigraph.atom.args[0].value
+        if last is not None and not model.layout.hidden and contains(model, last, OUTSIDE):
+            return model.reduction.restrict(flat_point(model, last, "beta")).clip(0, 1)
+        return _swept(model.core, model.core.log_weights)
+
+    def variables(self, surrogate: Surrogate) -> int:
+        return surrogate.size - surrogate.width
+
+    def write(self, surrogate: Surrogate, x: cp.Variable, first: int) -> Piece:
+        working, core = self.working, self.model.core
+        places = np.append(
+            self.columns[working.edges], first + np.arange(self.variables(surrogate))
+        )
+        own = Minimand(surrogate, x, places, core.log_weights[working.edges])
+        constant, held = surrogate.constant + own.offset - core.log_constant, working.columns < 0
+        rows = [x[self.columns[held]] == working.feasible[held]] if held.any() else []
+        return self._under_t(x, own.cost + constant, own.constraints + rows, own)
+
+    def read(self, piece: Piece, prices: Floats, goal: float) -> tuple[Iterate | None, Self]:
+        own, term = piece.written, replace(self, multiple=self._multiple(piece))
+        w = self.model.core.log_weights - prices[self.columns] / term.multiple
+        return term.advance(own.surrogate, own.value, own.slopes(term.multiple), w, goal)
+
+    def value(self, found: Iterate, accuracy: float | None) -> float:
+        return found.energy
+
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
+        multiple, point = max(slopes[self.t], _LEAST_MULTIPLE), found.priced
+        w = self.model.core.log_weights - slopes[self.columns] / multiple
+        core, u = self.model.core._replace(log_weights=w), point.left.fields
+        # Dropping the edges' entropy from F is enough where the multiple is tiny.
+        split = Point.at(core, u * (self.multiple / multiple), w - u * (self.multiple / multiple))
+        upper = split.left.log_p.sum() + split.right.log_p.sum() + core.log_constant
+        known = float((w - self.model.core.log_weights) @ found.beta - found.energy)
+        if accuracy is None or multiple * (upper - known) > accuracy:
+            point = Point(core, point.left, point.right)
+            upper = min(upper, self._log_z(point, known, accuracy and accuracy / multiple))
+        return -multiple * upper, np.append(0.0 * self.columns, min(slopes[self.t], 0))
+
+
+class LogZTerm(AtomTerm):
+    """log Z_B(w) <= t. The programs hold the conjugate of the surrogate, and β is a multiplier."""
+
+    @staticmethod
+    def warm_start(epigraph: Epigraph) -> Point:
+        core, w = epigraph.model.core, epigraph.argument.value
+        return _swept(core, core.log_weights + (0 if w is None else np.ravel(w)))
+
+    def variables(self, surrogate: Surrogate) -> int:
+        return 0
+
+    def write(self, surrogate: Surrogate, x: cp.Variable, first: int) -> Piece:
+        core = self.model.core
+        own = Conjugate(surrogate, x, self.columns, core.log_weights)
+        constant = core.log_constant - surrogate.constant
+        return self._under_t(x, own.cost + constant, own.constraints, own)
+
+    def solution(self, piece: Piece, prices: Floats) -> Floats:
+        own, multiple = piece.written, self._multiple(piece)
+        if multiple < _SLACK_MULTIPLE and not self.is_added:
+            return own.surrogate.origin
+        # The prices on w are β itself, so the bound is left with no slope in w, however large.
+        values = own.link.dual_value / multiple
+        values[: len(self.columns)] = -prices[self.columns] / multiple
+        return values
+
+    def read(self, piece: Piece, prices: Floats, goal: float) -> tuple[Iterate | None, Self]:
+        own, term = piece.written, replace(self, multiple=self._multiple(piece))
+        w = self.model.core.log_weights + own.x.value[self.columns]
+        if self.is_added or term.multiple >= _SLACK_MULTIPLE:
+            return term.advance(own.surrogate, self.solution(piece, prices), own.slopes(), w, goal)
+        point = _swept(self.model.core, w)
+        term, beta = term.moved(point), point.bracket.marginals
+        return Iterate(beta, term.tangent, point, tangent_plane(term.tangent, beta)), term
+
+    def value(self, found: Iterate, accuracy: float | None) -> float:
+        w = found.priced.core.log_weights - self.model.core.log_weights
+        return self._log_z(found.priced, w @ found.beta - found.energy, accuracy)
+
+    def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
+        multiple = max(slopes[self.t], 0)
+        left = slopes[self.own] + multiple * np.append(found.beta, -1)
+        return -multiple * (found.energy + found.error_bound), left
+
+
+def _swept(core: StableCore, w: Floats) -> Point:
+    """Where sweeps end at these log-weights."""
+    return converge(core._replace(log_weights=w), w.copy(), _ROUGH, PROGRAM_COST)
 
 
 class Incumbent(NamedTuple):
