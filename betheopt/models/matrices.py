@@ -11,9 +11,8 @@ from betheopt.foundations.arrays import Ints, as_array, as_floats, as_integers, 
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.frames import canonical, cells_of, is_pandas
 from betheopt.stable.model.cells import Dense, Labelled, Sparse
-from betheopt.stable.model.layout import Matrix, NodeValues, refuse_non_array
+from betheopt.stable.model.layout import Matrix, NodeValues, empty_weights, refuse_non_array
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.model.weights import empty_weights
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.side import Side
 

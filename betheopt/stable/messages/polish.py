@@ -59,7 +59,7 @@ def newton(
     """
     best, limit = point, min(limit, _NEWTON_LIMIT)
     if is_matching(point.core):
-        for trial, method, count in _barrier_points(point, settings, limit):
+        for trial, method, count in _barrier_points(point, limit):
             record(trial, method, count)
             limit -= count * (method == "Newton")
             if trial.bracket.distance(settings.tol) <= 0:
@@ -68,12 +68,10 @@ def newton(
     return _on_messages(best, settings, record, limit, depth)
 
 
-def _barrier_points(
-    point: Point, settings: Settings, limit: int
-) -> Iterator[tuple[Point, str, int]]:
+def _barrier_points(point: Point, limit: int) -> Iterator[tuple[Point, str, int]]:
     """The barrier leaves the smallest beliefs too large, and sweeps bring them down."""
     for _ in range(_BARRIER_ATTEMPTS):
-        u, count = minimise(point, settings, limit)
+        u, count = minimise(point, limit)
         if count == 0:
             return
         point, limit = Point.across(point.core, u.copy()), limit - count

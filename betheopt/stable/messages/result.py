@@ -1,22 +1,25 @@
 """From a certified point to the result that the user sees."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
+from itertools import product
 from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
+from scipy.special import softmax
 
 from betheopt.foundations.arrays import Floats, as_floats, refuse
-from betheopt.foundations.errors import ConvergenceError, ModelError
+from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import MaybeNone, Result
 from betheopt.foundations.settings import Settings
-from betheopt.stable.messages.beliefs import node_beliefs
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.covariance import covariance_operator, is_near_vertex
 from betheopt.stable.model.stable_model import StableModel
+from betheopt.stable.nodes.listing import BASES_LIMIT
 from betheopt.stable.presolve.core import StableCore
 from betheopt.stable.presolve.reduction import Reduction
 
@@ -102,17 +105,12 @@ class StableResult(Result):
     @property
     def unmatched_rows(self) -> Any:
         """For each row (left node), the chance that it takes no edge; 0 unless it may."""
-        return self._unmatched(0)
+        return None if self.marginals is None else self.model.unmatched(0, self.edge_marginals)
 
     @property
     def unmatched_cols(self) -> Any:
         """The same for each column (right node)."""
-        return self._unmatched(1)
-
-    def _unmatched(self, number: int) -> Any:
-        if self.edge_marginals is None:
-            return None
-        return self.model.unmatched(number, self.edge_marginals)
+        return None if self.marginals is None else self.model.unmatched(1, self.edge_marginals)
 
     def node_beliefs(
         self, side: Literal["left", "right"], node: int
@@ -136,7 +134,7 @@ class StableResult(Result):
             0.25
         """
         exact = self._recentred or self
-        return node_beliefs(exact.model, exact.messages, side, node)
+        return _node_beliefs(exact.model, exact.messages, side, node)
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()
@@ -283,3 +281,35 @@ def first_fields(model: StableModel, core: StableCore, warm_start: Any) -> Float
     refuse(np.isnan(pair), "warm_start", "is NaN")
     to_left = model.reduction.restrict(pair[0])
     return np.where(np.abs(to_left) < 1e100, to_left, core.log_weights / 2) + core.log_weights / 2
+
+
+def _node_beliefs(
+    model: StableModel, messages: Any, side: str, node: int
+) -> dict[tuple[Any, ...], float]:
+    """b(S) ∝ f(S) exp(Σ_S fields): a product over the pieces that presolve cut the node into."""
+    if side not in ("left", "right"):
+        raise ModelError(f"side must be 'left' or 'right', not {side!r}")
+    reduction, whole = model.reduction, getattr(model, side)
+    if node not in range(len(getattr(model.support, side).ranks)):
+        raise ModelError(f"the {side} side has no node {node!r}")
+    own = whole.numbers[whole.owner] == node
+    fields = reduction.restrict(getattr(messages, f"to_{side}") + model.all_log_weights / 2)
+    pieces = getattr(reduction, side).minors(
+        reduction.restrict(reduction.base), reduction.restrict(own) - 1, outside=0
+    )
+    factors = [[(reduction.fixed_ones[own[reduction.fixed_ones]], 1.0)]]
+    for table in (piece.tabulate() for piece in pieces):
+        for positions, rows, bases in table.each():
+            edges = table.edges[positions]
+            chances = softmax(table.log_f[rows] + bases @ fields[edges])
+            chosen = [reduction.free[edges[base]] for base in bases]
+            factors.append(list(zip(chosen, chances, strict=True)))
+    if math.prod(map(len, factors)) > BASES_LIMIT:
+        raise TooLargeError(f"the node has more than {BASES_LIMIT:,} bases to list")
+    beliefs: dict[tuple[Any, ...], float] = {}
+    for choice in product(*factors):
+        edge_sets, shares = zip(*choice, strict=True)
+        edges = np.sort(np.concatenate(edge_sets))
+        key = tuple(model.layout.keys(edges[edges < model.layout.shown]))
+        beliefs[key] = beliefs.get(key, 0.0) + float(math.prod(shares))
+    return beliefs

@@ -10,9 +10,8 @@ from betheopt.foundations.arrays import Floats, Mask, as_floats, frozen, refuse
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.report import Summary, counted
-from betheopt.stable.model.layout import EdgeValues, Layout, NodeValues
+from betheopt.stable.model.layout import EdgeValues, Layout, NodeValues, edge_weights, empty_weights
 from betheopt.stable.model.padding import Recentred, recentred
-from betheopt.stable.model.weights import edge_weights, empty_weights
 from betheopt.stable.model.witness import Witness
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side

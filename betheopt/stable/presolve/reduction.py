@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 
-from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask, owners
 from betheopt.stable.nodes.cardinality import Cardinalities
+from betheopt.stable.nodes.listing import Listing
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side
+from betheopt.stable.nodes.stability import exchange_failure
+from betheopt.stable.nodes.table import Tables
 from betheopt.stable.presolve.flows import connected_parts, flow_minors
 from betheopt.stable.presolve.intersection import Matroids, Obstruction, common_base
-from betheopt.stable.presolve.support import supported_tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,7 @@ def presolve(matroids: Matroids, guess: Mask | None = None) -> Reduction | Obstr
     """Reduce a structure, or show that it has no valid configuration. `guess` may be one."""
     sides = matroids.left, matroids.right
     if not all(batch.is_matroid for side in sides for batch in side.batches):
-        support = supported_tables(matroids)
+        support = _supported_tables(matroids)
         if isinstance(support, Obstruction):
             return support
         tables, is_free, ones, log_constant = support
@@ -109,3 +112,63 @@ def _renumbered(nodes: list[Node], is_free: Mask) -> Side:
         return Side(nodes)
     numbers = np.cumsum(is_free) - 1
     return Side(node.renumbered(numbers) for node in nodes)
+
+
+def _supported_tables(
+    matroids: Matroids,
+) -> tuple[list[list[Node]], Mask, Mask, float] | Obstruction:
+    """For tables that are no matroids, the bases that have a positive belief in the local polytope.
+
+    A linear program finds them. Also the free edges, the edges fixed at 1, and the log-value
+    of the nodes that are settled.
+    """
+    from betheopt.conic.linear import minimise_linear  # slow to import, and rarely needed
+
+    size = matroids.left.size
+    tables = [
+        Listing.join([batch.tabulate() for batch in side.batches])[0]
+        for side in (matroids.left, matroids.right)
+    ]
+    left, right = (table.bases[:, np.argsort(table.edges)].T for table in tables)
+    masses = sp.block_diag([table.diagram().ends()[0].T for table in tables])
+    forced, forbidden = left[matroids.forced], left[matroids.forbidden]
+    # Beliefs may share any total mass, so all that can be positive can reach 1 at once.
+    system = sp.block_array(
+        [
+            [sp.hstack([left, -right]), None],
+            [masses, -np.ones((masses.shape[0], 1))],
+            [sp.hstack([forced, 0 * right[matroids.forced]]), -np.ones((forced.shape[0], 1))],
+            [sp.hstack([forbidden, 0 * right[matroids.forbidden]]), None],
+        ],
+        format="csr",
+    )
+    count = masses.shape[1]
+    solution = minimise_linear(
+        np.repeat([-1.0, 0.0], [count, count + 1]),
+        (sp.hstack([system[:, :count], system]), 0, 0),
+        np.repeat([1, np.inf], [count, count + 1]),
+    )
+    assert solution is not None  # All zeros are feasible.
+    supported = solution[:count] > 0.5
+    if not supported.any():
+        everyone = [np.arange(len(table.ranks)) for table in tables]
+        return Obstruction(0, everyone[0], everyone[1], np.arange(size))
+    kept = np.split(supported, [left.shape[1]])
+    takers = left @ kept[0]
+    choices = np.bincount(tables[0].row_owner, kept[0])[
+        owners(tables[0].starts)[np.argsort(tables[0].edges)]
+    ]
+    ones, is_free = takers == choices, (takers > 0) & (takers < choices)
+    sides: list[list[Node]] = [[], []]
+    log_constant = 0.0
+    for table, keep, nodes in zip(tables, kept, sides, strict=True):
+        for own, rows, bases in table.each():
+            edges, log_f = table.edges[own], table.log_f[rows][keep[rows]]
+            if is_free[edges].any():
+                bases = bases[keep[rows]][:, is_free[edges]]
+                nodes.append(Tables(edges[is_free[edges]], bases, log_f, "unchecked"))
+                is_homogeneous = nodes[-1].log_empty[0] == -np.inf
+                nodes[-1].is_matroid = bool(is_homogeneous and exchange_failure(bases) is None)
+            else:
+                log_constant += log_f[0]
+    return sides, is_free, ones, log_constant

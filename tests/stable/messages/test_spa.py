@@ -119,7 +119,7 @@ def test_gaussian_kernels_take_few_steps(shape):
 def test_the_working_set_grows_when_the_prices_move_far():
     model = permanent(log_weights=kernel(100, 1, 1e-4))
     core = model.core
-    u, _ = minimise(Point.across(core, core.log_weights), Settings(), 400)
+    u, _ = minimise(Point.across(core, core.log_weights), 400)
     marginals = Point.across(core, u).bracket.marginals
     np.testing.assert_allclose(marginals, bo.spa(model).edge_marginals, atol=1e-7)
 

@@ -11,7 +11,6 @@ from scipy.special import expit
 from betheopt.foundations.arrays import Floats, Ints, Mask, owners
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import kernel
-from betheopt.foundations.settings import Settings
 from betheopt.foundations.simd import log
 from betheopt.stable.messages.certificate import AT_REST, NEGLIGIBLE, Point
 from betheopt.stable.messages.matchings.hessian import (
@@ -34,7 +33,7 @@ _LAST_STEPS = 30  # the most that a part may take once its barrier has come down
 _TO_BOUNDARY = 0.99
 
 
-def minimise(point: Point, settings: Settings, limit: int) -> tuple[Floats, int]:
+def minimise(point: Point, limit: int) -> tuple[Floats, int]:
     """The left fields at the minimum of F, from any point, and the number of steps taken.
 
     The working set holds the edges that score within some reach of the best in their row or their
@@ -44,7 +43,7 @@ def minimise(point: Point, settings: Settings, limit: int) -> tuple[Floats, int]
     core = point.core
     if len(core.right.ranks) > len(core.left.ranks):  # The linear systems are over the columns.
         transposed = core._replace(left=core.right, right=core.left)
-        v, count = minimise(Point(transposed, point.right, point.left), settings, limit)
+        v, count = minimise(Point(transposed, point.right, point.left), limit)
         return core.log_weights + core.right.messages(v)[0], count
     depths = _depths(core, point.right.log_p - 1, by_column=True)
     reach, count = 2 * NEGLIGIBLE, 0
