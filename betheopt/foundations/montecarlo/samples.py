@@ -220,11 +220,8 @@ def _island_size(sampler: Sampler, size: int) -> int:
     if sampler.proposal.is_exact and largest:
         return 1
     # For a few samples, islands that are larger than they need be cost less than a pilot.
-    if (
-        size <= _PILOT / 3
-        and sampler.is_measured
-        and (ample := 1 + int(8 * sampler.variance)) <= largest
-    ):
+    ample = 1 + int(8 * sampler.variance)
+    if size <= _PILOT / 3 and sampler.is_measured and ample <= largest:
         return ample
     count = int(np.clip(size, _PILOT / 4, _PILOT))
     while particles <= largest:

@@ -71,16 +71,15 @@ class PointProcess(StableModel):
         right = grouped(owners, np.append(quotas, width - size) if axes else quotas)
         left = Determinantal(np.arange(count + axes), vectors)
         model = cls.assemble(Side([left]), Side([right]), layout, weights, log_weights)
-        model.features, model.groups, model.quotas, model._whole = features, groups, quotas, whole
-        return model
+        return model.replaced(features=features, groups=groups, quotas=quotas, _whole=whole)
 
     def _with_features(self, features: Floats) -> Self:
         layout: Any = self.layout
         given = (None, self.log_weights) if self.weights is None else (self.weights, None)
         model = self.of(features, self.groups, self.quotas, layout, *given)
-        model.forced = model.layout.padded(self.forced[: layout.shown], False)
-        model.excluded = model.layout.padded(self.excluded[: layout.shown], False)
-        return model
+        pins = self.forced[: layout.shown], self.excluded[: layout.shown]
+        forced, excluded = (model.layout.padded(own, False) for own in pins)
+        return model.replaced(forced=forced, excluded=excluded)
 
     @property
     def countable(self) -> Self:
@@ -115,9 +114,8 @@ class PointProcess(StableModel):
         shown, node = self.layout.shown, cast(Determinantal, self.left.batches[0])
         # One descent of the search is the greedy choice.
         budget = (self.quotas.sum() + 2.0) * shown * (len(self.quotas) + len(node.vectors) + 12)
-        items = self._search(self.forbidden[:shown], self.forced[:shown], np.zeros(shown), budget)[
-            0
-        ]
+        pins = self.forbidden[:shown], self.forced[:shown]
+        items = self._search(*pins, np.zeros(shown), budget)[0]
         is_axis = np.arange(self.layout.size) >= shown
         return presolve(self.matroids, node.completed(self.layout.padded(items, False), is_axis))
 

@@ -216,12 +216,9 @@ class AtMostOne(Cardinalities):
 def grouped(owners: Ints, ranks: Any, at_most: bool = False) -> Cardinalities:
     """Node k takes `ranks[k]` of the edges that it owns or, with `at_most`, one or none."""
     ranks = np.asarray(ranks, dtype=np.int64)
-    edges, starts = (
-        np.argsort(owners, kind="stable"),
-        offsets(np.bincount(owners, None, len(ranks))),
-    )
+    starts = offsets(np.bincount(owners, None, len(ranks)))
     empty = (np.zeros(len(ranks)), np.ones(len(ranks), dtype=int)) if at_most else ()
-    return Cardinalities(edges, starts, ranks, *empty)
+    return Cardinalities(np.argsort(owners, kind="stable"), starts, ranks, *empty)
 
 
 def _trellis(degree: int, rank: int, log_empty: float) -> Diagram:

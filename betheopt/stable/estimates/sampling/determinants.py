@@ -18,7 +18,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask, as_floats
 from betheopt.foundations.kernels import kernel, one_blas_thread, vector_kernel
 from betheopt.foundations.montecarlo.particles import pick, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
-from betheopt.stable.estimates.sampling.particles import toss
+from betheopt.stable.estimates.sampling.plan import toss
 from betheopt.stable.estimates.sampling.samples import empty_islands
 from betheopt.stable.model.point_process import PointProcess
 from betheopt.stable.model.stable_model import StableModel
@@ -150,10 +150,8 @@ def _run(
             np.put_along_axis(marks[:, -len(basis) :], items, True, axis=1)
             if number < len(groups):
                 alive = np.repeat(islands.log_z[:, 0] > -np.inf, size)
-                before, states = (
-                    states[parents[alive] % len(states)],
-                    np.zeros((count, *states.shape[1:])),
-                )
+                before = states[parents[alive] % len(states)]
+                states = np.zeros((count, *states.shape[1:]))
                 # Once the chosen items are in, their columns vanish, and all others are left out.
                 before = _conditioned(before, basis[items[alive]] @ factor, 0)
                 states[alive] = _conditioned(before, factor, 1)

@@ -1,4 +1,4 @@
-"""What the particles do: the order of the edges, and the chances that each step multiplies.
+"""The proposal for any model: the order of the edges, and the chances that each step multiplies.
 
 With P the law of a node under its fields, its value is f(x) = P(x) p(e^fields) e^-<fields,x>,
 and P(x) is a product of conditional chances. A *tracked* node keeps a state that gives the next
@@ -9,17 +9,18 @@ step of its own, between two tracked nodes.
 
 import math
 from functools import partial
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 from scipy.special import log_expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, has_twin, offsets
+from betheopt.foundations.kernels import inline_kernel, kernel, leaf_kernel, vector_kernel
+from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.stable.estimates.bethe_point import typical_messages
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.estimates.sampling.automata import Automata, automata
-from betheopt.stable.estimates.sampling.particles import Steps, run_islands
+from betheopt.stable.estimates.sampling.automata import automata
 from betheopt.stable.estimates.sampling.samples import empty_islands
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.determinantal import Determinantal
@@ -27,6 +28,37 @@ from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side
 
 _LARGEST_LOG_COIN = 300.0  # Only a value with a chance below e^-300 has a larger coin.
+_CHANCE_ERROR = 1e-12  # the round-off in a determinantal chance, before small pivots magnify it
+
+
+class Steps(NamedTuple):
+    """The arrays that the kernel reads. Edges are in the order in which they are sampled.
+
+    Attributes:
+        parts, steps: Where each part's steps start, and where each step's edges start.
+        ranks, empty: A drawn node's rank and its value for taking nothing; rank 0 is a lone edge.
+        coins: The factor for each value of an edge, besides the chances at its tracked ends.
+        slots: Where a particle keeps the state of each end. End 1 is at the side that follows.
+        roots: An automaton's first state, 0 for a determinantal node, or -1 if it is under way.
+        moves, chances: All the automata.
+        dimensions, vectors: The rank of a determinantal end, else 0, and its whitened column.
+        widths: How many slots there are for automata, and how many for determinantal nodes.
+        boost: A lone edge's value of chance q is tried with a chance of at least boost·√q.
+    """
+
+    parts: Ints
+    steps: Ints
+    ranks: Ints
+    empty: Floats
+    coins: Floats
+    slots: Ints
+    roots: Ints
+    moves: Ints
+    chances: Floats
+    dimensions: Ints
+    vectors: Floats
+    widths: Ints
+    boost: float
 
 
 def planned_proposal(
@@ -58,9 +90,6 @@ def planned_proposal(
     log_scale = log_means.sum() - tilts @ lead.ranks + responses[1].log_p.sum()
     log_scale += responses[0].log_p[~drawn].sum() + core.log_constant
 
-    tracker = _Tracker(order, turns, sides)
-    tracker.follow(0, ~drawn, responses[0].fields)
-    tracker.follow(1, np.ones(len(sides[1].ranks), dtype=bool), responses[1].fields)
     step_nodes = leaders[begins]
     program = Steps(
         offsets(np.bincount(parts.nodes[leader][step_nodes])),
@@ -68,27 +97,21 @@ def planned_proposal(
         (lead.ranks * drawn)[step_nodes].astype(np.int64),
         np.exp(np.where(drawn, lead.log_empty + tilts, -np.inf))[step_nodes],
         coins[order],
-        *tracker.arrays(),
+        *_tracking(sides, drawn, [own.fields for own in responses], turns, order),
         # Each lone edge adds up to boost² / 4 to the weights' variance.
         boost=min(0.6, 1.5 / math.sqrt(1 + tracked.sum())),
     )
     states, matrices = program.widths
     memory = int(4 * states + 8 * matrices * program.vectors.shape[2] ** 2 + len(order))
-    return Proposal(
-        partial(_run, program), _cost(program), memory, float(log_scale), parts.total
-    ), order
+    cost = 20 * len(step_nodes) + 5 * len(order) + (program.ranks + 1) @ np.diff(program.steps) / 3
+    cost += np.square(program.dimensions, dtype=float).sum() / 4
+    return Proposal(partial(_run, program), cost, memory, float(log_scale), parts.total), order
 
 
 def _run(program: Steps, seeds: Ints, size: int, record: bool) -> Islands:
     islands = empty_islands(len(seeds), len(program.parts) - 1, len(program.coins) * record)
-    run_islands(program, seeds, size, *islands)
+    _run_islands(program, seeds, size, *islands)
     return islands
-
-
-def _cost(program: Steps) -> float:
-    recursions = (program.ranks + 1) @ np.diff(program.steps) / 3
-    matrices = np.square(program.dimensions, dtype=float).sum() / 4
-    return float(20 * len(program.ranks) + 5 * len(program.coins) + recursions + matrices)
 
 
 def _is_matrix(batch: Node) -> TypeGuard[Determinantal]:
@@ -108,58 +131,37 @@ def _drawn_nodes(lead: Side, follow: Side) -> Mask:
     return drawn
 
 
-class _Tracker:
-    """Gathers, for both ends of every edge, what the kernel needs to follow the node there."""
-
-    def __init__(self, order: Ints, turns: Ints, sides: tuple[Side, Side]) -> None:
-        self.order, self.turns, self.sides = order, turns, sides
-        self.slots, self.roots = np.full((2, len(order), 2), -1, np.int32)
-        self.dimensions = np.zeros((len(order), 2), np.int32)
-        ranks = (side.ranks[_matrix_nodes(side)].max(initial=0) for side in sides)
-        self.vectors = np.zeros((len(order), 2, max(ranks)))
-        self.machines: list[Automata] = []
-        self.states = 0
-        self.widths = np.zeros(2, np.int64)
-
-    def follow(self, end: int, kept: Mask, fields: Floats) -> None:
-        """Track the `kept` nodes of one side."""
-        if not kept.any():
-            return
-        side, first = self.sides[end], 0
-        for batch in side.batches:
-            own, first = kept[first : first + len(batch.ranks)], first + len(batch.ranks)
-            edge_order = np.lexsort((self.turns[batch.edges], batch.owner))
+def _tracking(
+    sides: tuple[Side, Side], drawn: Mask, fields: list[Floats], turns: Ints, order: Ints
+) -> tuple[Ints, Ints, Ints, Floats, Ints, Floats, Ints]:
+    """The fields of a `Steps` from `slots` to `widths`: how to follow the tracked nodes."""
+    slots, dimensions = np.zeros((2, len(order), 2), np.int32)
+    roots = np.full_like(slots, -1)
+    rank = max(side.ranks[_matrix_nodes(side)].max(initial=0) for side in sides)
+    vectors, widths = np.zeros((len(order), 2, rank)), np.zeros(2, np.int64)
+    moves, chances = [np.zeros((0, 2), np.int32)], [np.zeros((0, 2))]
+    for end, side in enumerate(sides):
+        kept = np.ones(len(side.ranks), dtype=bool) if end else ~drawn
+        for batch in side.batches if kept.any() else ():
+            own, heard = kept[side.owner[batch.edges[batch.starts[:-1]]]], fields[end][batch.edges]
+            edge_order = np.lexsort((turns[batch.edges], batch.owner))
             openers = batch.edges[edge_order[batch.starts[:-1]]]
             if _is_matrix(batch):
-                self.roots[openers, end], self.dimensions[batch.edges, end] = 0, batch.ranks[0]
-                self.vectors[batch.edges, end, : batch.ranks[0]] = batch.frame(
-                    fields[batch.edges]
-                ).T
+                roots[openers, end], dimensions[batch.edges, end] = 0, batch.ranks[0]
+                vectors[batch.edges, end, : batch.ranks[0]] = batch.frame(heard).T
             elif own.any():
-                roots, moves, chances = automata(batch, own, edge_order, fields[batch.edges])
-                moves += self.states
-                self.roots[openers[own], end] = roots[own] + self.states
-                self.machines.append(Automata(roots, moves, chances))
-                self.states += len(moves)
-        opens, closes = (side.reduce(extreme, self.turns) for extreme in (np.minimum, np.maximum))
-        matrices, slots = _matrix_nodes(side), np.full(len(kept), -1)
+                found, earlier = automata(batch, own, edge_order, heard), sum(map(len, moves))
+                roots[openers[own], end] = found.roots[own] + earlier
+                moves.append(found.moves + earlier)
+                chances.append(found.chances)
+        opens, closes = (side.reduce(extreme, turns) for extreme in (np.minimum, np.maximum))
+        matrices, places = _matrix_nodes(side), np.full(len(kept), -1)
         for pool, nodes in enumerate([kept & ~matrices, matrices]):
-            slots[nodes] = self.widths[pool] + _share_slots(opens[nodes], closes[nodes])
-            self.widths[pool] = slots[nodes].max(initial=self.widths[pool] - 1) + 1
-        self.slots[:, end] = slots[side.owner]
-
-    def arrays(self) -> tuple[Ints, Ints, Ints, Floats, Ints, Floats, Ints]:
-        """The fields of a `Steps` from `slots` to `widths`."""
-        machines = self.machines or [
-            Automata(self.order, np.zeros((0, 2), np.int32), np.zeros((0, 2)))
-        ]
-        _, moves, chances = (
-            map(np.concatenate, zip(*machines, strict=True)) if machines[1:] else machines[0]
-        )
-        slots, roots, dimensions, vectors = (
-            values[self.order] for values in (self.slots, self.roots, self.dimensions, self.vectors)
-        )
-        return slots, roots, moves, chances, dimensions, vectors, self.widths
+            places[nodes] = widths[pool] + _share_slots(opens[nodes], closes[nodes])
+            widths[pool] = places[nodes].max(initial=widths[pool] - 1) + 1
+        slots[:, end] = places[side.owner]
+    joined = (own[1] if len(own) == 2 else np.concatenate(own) for own in (moves, chances))
+    return slots[order], roots[order], *joined, dimensions[order], vectors[order], widths
 
 
 def _share_slots(opens: Ints, closes: Ints) -> Ints:
@@ -172,3 +174,203 @@ def _share_slots(opens: Ints, closes: Ints) -> Ints:
     for node, predecessor in zip(by_opening[width:].tolist(), by_closing.tolist(), strict=False):
         slots[node] = slots[predecessor]
     return slots
+
+
+@kernel
+def _run_islands(
+    program: Steps, seeds: Ints, size: int, log_z: Floats, samples: Mask, variance: Floats
+) -> None:
+    """Run one island of `size` particles for each seed.
+
+    Fills in each island's estimate for each part, its sample if `samples` has any columns, and its
+    `variance`: the weights' relative variance, added up over the resamplings.
+    """
+    p, rank, cells = program, program.vectors.shape[2], 0
+    for step in range(len(p.ranks)):
+        cells = max(cells, (p.steps[step + 1] - p.steps[step] + 1) * (p.ranks[step] + 4))
+    weights, no_gains, scratch = np.empty(size), np.empty(0), np.empty(cells + 2 * rank)
+    parents, stream = np.empty(size, np.int64), np.empty(1, np.uint64)
+    states = np.empty((size, p.widths[0]), np.int32)
+    matrices = np.empty((size, p.widths[1], rank * rank + 1))
+    values = np.empty((size, samples.shape[1]), np.bool_)
+    for island in range(len(seeds)):
+        stream[0], variance[island] = seeds[island], 0.0
+        for part in range(len(p.parts) - 1):
+            first, last = p.steps[p.parts[part]], p.steps[p.parts[part + 1]]
+            weights[:], log_z[island, part] = 1.0, 0.0
+            for step in range(p.parts[part], p.parts[part + 1]):
+                _open_nodes(p, step, states, matrices)
+                if p.ranks[step]:
+                    _draw_node(p, step, weights, states, values, scratch, stream)
+                else:
+                    _draw_edge(p, p.steps[step], weights, states, matrices, values, scratch, stream)
+                threshold = DEGENERATE if p.steps[step + 1] < last else -1.0
+                log_mean, spread = resampling_step(weights, no_gains, parents, stream, threshold)
+                log_z[island, part] += log_mean
+                if log_mean == -np.inf:
+                    variance[island] += size * (2 - p.steps[step] / last)  # the sooner, the worse
+                    break
+                if spread > threshold:
+                    variance[island] += spread
+                    _copy(parents, states, matrices, values[:, first : p.steps[step + 1]])
+            winner = int(uniform(stream) * size)
+            for edge in range(first, min(last, samples.shape[1])):
+                samples[island, edge] = values[winner, edge]
+
+
+@inline_kernel
+def _open_nodes(p: Steps, step: int, states: Ints, matrices: Floats) -> None:
+    """Start the tracked nodes that this step is the first to meet."""
+    for edge in range(p.steps[step], p.steps[step + 1]):
+        for end in range(2):
+            slot, root, rank = p.slots[edge, end], p.roots[edge, end], p.dimensions[edge, end]
+            for particle in range(len(states) if root >= 0 else 0):
+                if rank == 0:
+                    states[particle, slot] = root
+                    continue
+                for cell in range(rank * rank):
+                    matrices[particle, slot, cell] = cell % (rank + 1) == 0
+                matrices[particle, slot, -1] = _CHANCE_ERROR
+
+
+@vector_kernel
+def _draw_node(
+    p: Steps,
+    step: int,
+    weights: Floats,
+    states: Ints,
+    values: Mask,
+    scratch: Floats,
+    stream: Ints,
+) -> None:
+    """Toss a coin for each edge of a cardinality node, conditioned on the number of heads."""
+    first, degree = p.steps[step], p.steps[step + 1] - p.steps[step]
+    coins, slots, taken = p.coins[first:], p.slots[first:], np.empty(degree, np.bool_)
+    tails, heads, laws = scratch[:degree], scratch[degree : 2 * degree], scratch[2 * degree :]
+    for particle in range(len(weights)):
+        if weights[particle] == 0:
+            continue
+        for k in range(degree):
+            state = np.uint32(states[particle, np.uint32(slots[k, 1])])
+            tails[k], heads[k] = (
+                coins[k, 0] * p.chances[state, 0],
+                coins[k, 1] * p.chances[state, 1],
+            )
+        weights[particle] *= toss(tails, heads, p.ranks[step], p.empty[step], laws, stream, taken)
+        for k in range(degree if weights[particle] > 0 else 0):
+            slot = np.uint32(slots[k, 1])
+            states[particle, slot] = p.moves[np.uint32(states[particle, slot]), np.uint8(taken[k])]
+            if values.shape[1]:
+                values[particle, np.uint64(first + k)] = taken[k]
+
+
+@vector_kernel
+def _draw_edge(
+    p: Steps,
+    edge: int,
+    weights: Floats,
+    states: Ints,
+    matrices: Floats,
+    values: Mask,
+    scratch: Floats,
+    stream: Ints,
+) -> None:
+    """Toss one edge's coin, weighted by the chances at both its ends.
+
+    A determinantal node's state is a matrix M, which gives the edge with column q the chance
+    q'Mq, and changes by rank one. Its last cell is the round-off in such a chance.
+    """
+    rank = p.vectors.shape[2]
+    images, pivots = scratch[: 2 * rank].reshape(2, rank), scratch[2 * rank :]
+    for particle in range(len(weights)):
+        if weights[particle] == 0:
+            continue
+        tail, head = p.coins[edge, 0], p.coins[edge, 1]
+        for end in range(2):
+            slot, size = p.slots[edge, end], np.uint64(p.dimensions[edge, end])
+            if size == 0:
+                tail *= p.chances[states[particle, slot], 0]
+                head *= p.chances[states[particle, slot], 1]
+                continue
+            chance, noise = 0.0, matrices[particle, slot, -1]
+            for i in range(size):
+                entry = 0.0
+                for j in range(size):
+                    entry += matrices[particle, slot, i * size + j] * p.vectors[edge, end, j]
+                images[end, i], chance = entry, chance + entry * p.vectors[edge, end, i]
+            pivots[end] = chance
+            tail *= 1 - chance if chance < 1 - noise else 0.0
+            head *= chance if chance > noise else 0.0
+        if not tail + head > 0:
+            weights[particle] = 0.0
+            continue
+        # Both ends may count the same evidence against a rare value, so we try it more often.
+        rare = min(tail, head) / (tail + head)
+        boosted = max(rare, p.boost * math.sqrt(rare))
+        surprise = uniform(stream) < boosted
+        taken = surprise == (head < tail)
+        weights[particle] *= head if taken else tail
+        weights[particle] /= boosted if surprise else 1 - boosted
+        if values.shape[1]:
+            values[particle, edge] = taken
+        for end in range(2):
+            slot, size = p.slots[edge, end], np.uint64(p.dimensions[edge, end])
+            if size == 0:
+                states[particle, slot] = p.moves[states[particle, slot], int(taken)]
+                continue
+            pivot = pivots[end] if taken else pivots[end] - 1
+            matrices[particle, slot, -1] += _CHANCE_ERROR / abs(pivot)
+            for i in range(size):
+                multiple = images[end, i] / pivot
+                for j in range(size):
+                    matrices[particle, slot, i * size + j] -= multiple * images[end, j]
+
+
+@kernel
+def _copy(parents: Ints, states: Ints, matrices: Floats, values: Mask) -> None:
+    for particle, parent in enumerate(parents):
+        if parent != particle:
+            for slot in range(states.shape[1]):
+                states[particle, slot] = states[parent, slot]
+            for slot in range(matrices.shape[1]):
+                for cell in range(matrices.shape[2]):
+                    matrices[particle, slot, cell] = matrices[parent, slot, cell]
+            for edge in range(values.shape[1]):
+                values[particle, edge] = values[parent, edge]
+
+
+@leaf_kernel
+def toss(
+    tails: Floats, heads: Floats, rank: int, empty: float, laws: Floats, stream: Ints, taken: Mask
+) -> float:
+    """Fill in `taken`, and return the total weight of the outcomes with `rank` heads.
+
+    With a rank of one, no heads at all counts too, by the factor `empty`. `laws` is room for
+    (coins + 1) x (rank + 2) numbers: entry (k, c + 1) is the weight with which the coins from k on
+    show c heads. Indices are unsigned to spare numba its test for negative ones.
+    """
+    degree, one, width = len(tails), np.uint64(1), np.uint64(rank + 2)
+    last = np.uint64(degree) * width
+    for c in range(width):
+        laws[last + c] = 0.0
+    laws[last + one], laws[last + one + one] = 1.0, empty
+    none, single = 1.0, empty
+    for back in range(degree):
+        k = np.uint64(degree - 1 - back)
+        tail, head, here, later = tails[k], heads[k], k * width, (k + one) * width
+        none, single = tail * none, tail * single + head * none
+        laws[here], laws[here + one], laws[here + one + one] = 0.0, none, single
+        for c in range(one + one, width - one):
+            laws[here + c + one] = tail * laws[later + c + one] + head * laws[later + c]
+    # One random number decides how many tails come before the next head.
+    total, needed, run = laws[width - one], np.uint64(rank), 1.0
+    threshold = uniform(stream) * total
+    for index in range(degree):
+        k = np.uint64(index)
+        run *= tails[k]
+        onward = (k + one) * width + needed
+        taken[k] = run * laws[onward + one] <= threshold and heads[k] * laws[onward] > 0
+        if taken[k]:
+            threshold = uniform(stream) * laws[onward]
+            needed, run = needed - one, 1.0
+    return total

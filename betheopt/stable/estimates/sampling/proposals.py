@@ -1,11 +1,14 @@
 """The proposals that suit a model, with the most promising first. Each is built on demand."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from betheopt.foundations.arrays import Ints, has_twin
+from betheopt.foundations.arrays import Floats, Ints, has_twin
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.foundations.result import Result
@@ -16,13 +19,15 @@ from betheopt.stable.estimates.sampling.determinants import (
     k_dpp_proposal,
 )
 from betheopt.stable.estimates.sampling.matchings import matching_proposal
-from betheopt.stable.estimates.sampling.orders import orders
 from betheopt.stable.estimates.sampling.plan import planned_proposal
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.model.stable_model import StableModel
 
 _SETUP = 1e6, 1e3  # nanoseconds to build a proposal: a base, and for each edge
+_LIKELY = 5.0  # Edges with logits beyond this hardly tie their nodes together.
+_URGENCY_NODES = 10_000
+_URGENCY_PAIRS = 1_000_000
 
 
 class Proposals:
@@ -62,30 +67,59 @@ class Proposals:
         return islands._replace(samples=np.packbits(values[:, : self.model.layout.shown], axis=1))
 
     def _on_free_edges(self) -> Iterator[tuple[Proposal, Ints]]:
-        core, found = self.model.core, False
-        for proposal in self._fast_paths():
-            yield proposal
-            found = True
-        guide, refusal = self.guide, None
-        for leader in np.argsort([len(core.left.ranks), len(core.right.ranks)], kind="stable"):
-            try:
-                for priorities in orders(guide, leader):
-                    yield planned_proposal(guide, self.optimum.parts, leader, priorities)
-                    found = True
-            except TooLargeError as error:
-                refusal = error
-        if refusal and not found:
-            raise refusal
-
-    def _fast_paths(self) -> Iterator[tuple[Proposal, Ints]]:
-        core = self.model.core
-        left, right = core.left, core.right
+        core, guide, parts = self.model.core, self.guide, self.optimum.parts
+        left, right, refusals = core.left, core.right, []
         is_rank_one = left.is_rank_one and right.is_rank_one
         if sides := determinantal_sides(core):
-            groups = sides[1]
             shown = int(np.searchsorted(self.model.reduction.free, self.model.layout.shown))
-            point = self.guide
-            tilts = typical_messages(groups, point.left if groups is left else point.right)
+            tilts = typical_messages(sides[1], guide.left if sides[1] is left else guide.right)
             yield determinantal_proposal(core, sides, tilts, shown)
         elif is_rank_one and (core.is_dense or not len(has_twin(left.owner, right.owner))):
-            yield matching_proposal(self.guide, self.optimum.parts)
+            leader = int(len(left.ranks) > len(right.ranks))
+            yield matching_proposal(guide, parts, leader, next(_orders(guide, leader)))
+        for leader in np.argsort([len(left.ranks), len(right.ranks)], kind="stable"):
+            try:
+                for priorities in _orders(guide, leader):
+                    yield planned_proposal(guide, parts, leader, priorities)
+            except TooLargeError as error:
+                refusals.append(error)
+        if len(refusals) == 2 and not sides:
+            raise refusals[0]
+
+
+def _orders(guide: Point, leader: int) -> Iterator[Ints]:
+    """Priorities for the nodes of side `leader`, of which the least goes first.
+
+    No one order suits all models. That which is most often the best comes first.
+    """
+    lead, follow = (guide.core.left, guide.core.right)[:: 1 - 2 * leader]
+    distances = np.abs(guide.left.logits)
+    variances = 1 / (1 + np.cosh(np.minimum(distances, 50)))
+    likely = distances < _LIKELY + math.log(len(distances)) / 4
+    totals, shape = lead.reduce(np.add, variances), (len(lead.ranks), len(follow.ranks))
+    by_variance = np.argsort(np.argsort(-totals.round(3), kind="stable"))
+    if 2 * likely.sum() >= math.prod(shape) or len(totals) == 1:
+        # Where all nodes compete, the least choosy go last, since any leftovers suit them.
+        yield by_variance.max() - by_variance
+        if len(totals) > 1:
+            yield by_variance
+        return
+    rows, columns = lead.owner[likely], follow.owner[likely]
+    graph = sp.csr_array((variances[likely], (rows, shape[0] + columns)), (sum(shape),) * 2)
+    banded = np.argsort(reverse_cuthill_mckee(graph))[: shape[0]]
+    if np.square(np.bincount(columns)).sum() < _URGENCY_PAIRS and len(totals) <= _URGENCY_NODES:
+        yield _by_urgency(graph[: shape[0], shape[0] :], totals, int(np.argmin(banded)))
+    yield by_variance
+    yield banded
+
+
+def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:
+    """Next comes the node whose neighbours have been used the most, before it runs out of them."""
+    overlaps = sp.csr_array((links / (links.sum(axis=0) + 1e-100)) @ links.T)
+    priorities, urgency = np.empty(len(totals), np.int64), np.zeros(len(totals))
+    for turn in range(len(totals)):
+        priorities[node], urgency[node] = turn, -np.inf
+        row = slice(overlaps.indptr[node], overlaps.indptr[node + 1])
+        urgency[overlaps.indices[row]] += overlaps.data[row] / totals[overlaps.indices[row]]
+        node = int(np.argmax(urgency))
+    return priorities

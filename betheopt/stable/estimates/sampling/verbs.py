@@ -102,15 +102,13 @@ def _without_small_parts(model: StableModel) -> tuple[StableModel, float]:
                 counted = _held(model, ~small).with_weights(log_weights=model.log_weights)
                 log_z = exact(counted, max_seconds=_SECONDS).log_z
                 log_base = sum(side.log_values(base).sum() for side in sides)
-                return _held(model, small), float(
-                    log_z - log_base - model.all_log_weights[base].sum()
-                )
+                log_base += model.all_log_weights[base].sum()
+                return _held(model, small), float(log_z - log_base)
     return model, 0.0
 
 
 def _held(model: StableModel, marks: Mask) -> StableModel:
     """The model with the marked free edges fixed as in its base."""
-    held, is_held = model.copied(), model.reduction.extend(marks, False, False)
-    held.forced = model.forced | (is_held & model.reduction.base)
-    held.excluded = model.excluded | (is_held & ~model.reduction.base)
-    return held
+    is_held, base = model.reduction.extend(marks, False, False), model.reduction.base
+    forced, excluded = model.forced | (is_held & base), model.excluded | (is_held & ~base)
+    return model.replaced(forced=forced, excluded=excluded)
