@@ -23,8 +23,7 @@ from betheopt.stable.counting.frontier.schedule import NodeGraph
 from betheopt.stable.counting.frontier.small import small_sums
 from betheopt.stable.counting.matrices.glynn import Glynn
 from betheopt.stable.counting.matrices.histogram import Histogram
-from betheopt.stable.counting.matrices.matchings import Matching
-from betheopt.stable.counting.matrices.rooks import Rooks
+from betheopt.stable.counting.matrices.matchings import Matching, Rooks
 from betheopt.stable.counting.matrices.subsets import Subsets
 from betheopt.stable.counting.method import Method, Sum, Task
 from betheopt.stable.counting.parts import Part, parts_of

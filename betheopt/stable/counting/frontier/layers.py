@@ -5,7 +5,6 @@ lowest bits. Every move then keeps the states in order, so a layer is a merge of
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,38 +23,16 @@ STEP = np.dtype([(name, np.int64) for name in ("label", "closes", "dropped")])
 
 _RADIX = 2.0**256
 _LOG_RADIX = math.log(_RADIX)
-_TAPE_ARCS = 1 << 16
-NO_PRIMES = np.zeros(0)
-
-
-class Tape(NamedTuple):
-    """The arcs of some steps, in order, with their states numbered from 0.
-
-    The first states are those that the steps began with, and the last ones are `keys`.
-    """
-
-    tails: Ints
-    heads: Ints
-    labels: Ints
-    states: int
-    keys: Ints
-    next_step: int
-
-
-def trace(steps: Ints, slots: Ints, jumps: Ints, step: int, keys: Ints) -> Tape:
-    """Take as many steps from the states `keys` as fit on one tape, and at least one."""
-    room = max(2 * len(keys), _TAPE_ARCS) + 1
-    arcs, states = np.empty((3, room), np.int32), np.empty(len(keys) + room, np.int64)
-    states[: len(keys)] = keys
-    step, first, last, count = trace_onto(steps, slots, jumps, step, states, len(keys), arcs)
-    return Tape(arcs[0, :count], arcs[1, :count], arcs[2, :count], last, states[first:last], step)
 
 
 @kernel
 def trace_onto(
     steps: Ints, slots: Ints, jumps: Ints, step: int, keys: Ints, last: int, arcs: Ints
 ) -> tuple[int, int, int, int]:
-    """`trace` from `keys[:last]`: the next step, the last layer's range, and the arcs used."""
+    """Take the steps from the states `keys[:last]` that fit in the tails, heads and labels `arcs`.
+
+    New states are appended. Returns the next step, the last layer's range, and the arcs used.
+    """
     moves = np.empty((4, arcs.shape[1] // 2 + 2), np.int64)
     first = count = 0
     while step < len(steps) and count + 2 * (last - first) < arcs.shape[1]:

@@ -15,6 +15,7 @@ from scipy.special import gammaln
 
 from betheopt.foundations.arrays import Floats, Ints, offsets, owners
 from betheopt.foundations.kernels import kernel
+from betheopt.foundations.sparse import links
 from betheopt.stable.counting.frontier.recursion import STATE_SECONDS
 from betheopt.stable.counting.frontier.schedule import NodeGraph, Schedule
 
@@ -124,21 +125,17 @@ def _opens_too_many(graph: NodeGraph, side: int) -> bool:
 
 def _traversals(graph: NodeGraph) -> list[Ints]:
     """The nodes as given, breadth first for lattices, and depth first for trees."""
-    size, links = len(graph.sides), _links(graph.ends)
-    breadth_first = reverse_cuthill_mckee(links, symmetric_mode=True)
+    size, ends = len(graph.sides), np.vstack([graph.ends, graph.ends[:, ::-1]])
+    adjacency = links(ends[:, 0], ends[:, 1], size).tocsr()
+    breadth_first = reverse_cuthill_mckee(adjacency, symmetric_mode=True)
     # Entering the largest subtree last keeps only log(size) ancestors open.
-    order, parents = breadth_first_order(links, breadth_first[0])
+    order, parents = breadth_first_order(adjacency, breadth_first[0])
     descendants = [1] * size
     for node, parent in zip(order[:0:-1].tolist(), parents[order[:0:-1]].tolist(), strict=True):
         descendants[parent] += descendants[node]
     by_size = np.argsort(descendants)
-    depth_first = depth_first_order(_links(np.argsort(by_size)[graph.ends]), size - 1)[0]
+    depth_first = depth_first_order(adjacency[by_size][:, by_size].sorted_indices(), size - 1)[0]
     return [np.arange(size), breadth_first.astype(np.int64), by_size[depth_first]]
-
-
-def _links(ends: Ints) -> sp.csr_array:
-    pairs = np.vstack([ends, ends[:, ::-1]]).astype(np.int32)
-    return sp.csr_array((np.ones(len(pairs)), tuple(pairs.T)))
 
 
 @kernel

@@ -14,15 +14,7 @@ from scipy.special import expit
 
 from betheopt.foundations import residues
 from betheopt.foundations.arrays import Floats, Ints
-from betheopt.stable.counting.frontier.layers import (
-    NO_PRIMES,
-    Tape,
-    accumulate,
-    add_flows,
-    logs_of,
-    trace,
-    wide,
-)
+from betheopt.stable.counting.frontier import layers
 from betheopt.stable.counting.frontier.schedule import Schedule
 from betheopt.stable.counting.method import (
     MEMORY,
@@ -40,6 +32,7 @@ EDGE_SECONDS = 1e-6
 _LANE_SECONDS = 1.5e-9
 _MARGINALS_COST = 4
 _STATE_BYTES = 150
+_TAPE_ARCS = 1 << 16  # the fewest that are traced at once
 _MOST_LANES = 64  # primes in one pass
 
 
@@ -71,7 +64,9 @@ class Frontier(Method):
     def evaluate(self, advance: Advance) -> Sum:
         graph, listings = self.schedule.graph, self.schedule.listings
         log_f = {node: own.log_f for node, own in listings.items()}
-        factors = wide(self._factors(0.0, self.log_weights, graph.log_empty[graph.optional], log_f))
+        factors = layers.wide(
+            self._factors(0.0, self.log_weights, graph.log_empty[graph.optional], log_f)
+        )
         one = np.array([[1.0, 0.0]])
         layer = _Layer(0, np.zeros(1, np.int64), one)
         checkpoints, spacing = [layer], 1
@@ -82,17 +77,17 @@ class Frontier(Method):
                     checkpoints, spacing = checkpoints[::2], 2 * spacing
         if not len(layer.keys):
             return Sum(-math.inf)
-        log_z = float(logs_of(layer.sums)[0])
+        log_z = float(layers.logs_of(layer.sums)[0])
         if not self.marginals:
             return Sum(log_z)
         flows, onward = np.zeros_like(factors), one
         for checkpoint in reversed(checkpoints):
             tapes = list(islice(self._onward(checkpoint, factors, advance), spacing))
-            for tape, sums, _ in reversed(tapes):
-                last, onward = onward[: len(tape.keys)], np.zeros_like(sums)
+            for arcs, sums, layer in reversed(tapes):
+                last, onward = onward[: len(layer.keys)], np.zeros_like(sums)
                 onward[len(sums) - len(last) :] = last
-                add_flows(flows, tape.tails, tape.heads, tape.labels, sums, onward, factors)
-        left, taken = logs_of(flows[: 2 * len(self.log_weights)]).reshape(-1, 2).T
+                layers.add_flows(flows, *arcs, sums, onward, factors)
+        left, taken = layers.logs_of(flows[: 2 * len(self.log_weights)]).reshape(-1, 2).T
         return Sum(log_z, expit(taken - left)[np.argsort(self.schedule.order)])
 
     def count(self, found: Sum, limit: float) -> PricedCount:
@@ -129,7 +124,7 @@ class Frontier(Method):
             for lanes in np.array_split(primes, math.ceil(len(primes) / width)):
                 layer = _Layer(0, np.zeros(1, np.int64), np.ones((1, len(lanes))))
                 reduced = residues.reduced(integers, lanes.tolist())
-                tapes = self._onward(layer, reduced, advance, lanes.astype(float))
+                tapes = self._onward(layer, reduced, advance, lanes)
                 yield from deque(tapes, maxlen=1).pop()[2].sums[0]
 
         per_prime = self.pass_seconds / width + self.states * _LANE_SECONDS
@@ -147,15 +142,18 @@ class Frontier(Method):
         return factors
 
     def _onward(
-        self, layer: _Layer, factors: Floats, advance: Advance, primes: Floats = NO_PRIMES
-    ) -> Iterator[tuple[Tape, Floats, _Layer]]:
-        """Each tape from `layer` to the end, with the sums at its states and its last layer."""
-        steps, slots, jumps = self.schedule.program
-        while layer.step < len(steps):
-            tape = trace(steps, slots, jumps, layer.step, layer.keys)
-            sums = np.zeros((tape.states, factors.shape[1]))
-            sums[: len(layer.keys)] = layer.sums
-            accumulate(sums, tape.heads, sums, tape.tails, factors, tape.labels, primes)
-            advance(self.pass_seconds * (tape.next_step - layer.step) / len(steps))
-            layer = _Layer(tape.next_step, tape.keys, sums[tape.states - len(tape.keys) :])
-            yield tape, sums, layer
+        self, layer: _Layer, factors: Floats, advance: Advance, primes: Any = ()
+    ) -> Iterator[tuple[Ints, Floats, _Layer]]:
+        """Each tape of arcs from `layer` on, with the sums at its states and its last layer."""
+        program, primes = self.schedule.program, np.array(primes, dtype=float)
+        while layer.step < len(program[0]):
+            size, room = len(layer.keys), max(2 * len(layer.keys), _TAPE_ARCS) + 1
+            arcs, keys = np.empty((3, room), np.int32), np.empty(size + room, np.int64)
+            keys[:size] = layer.keys
+            step, first, last, used = layers.trace_onto(*program, layer.step, keys, size, arcs)
+            (tails, heads, labels), sums = arcs[:, :used], np.zeros((last, factors.shape[1]))
+            sums[:size] = layer.sums
+            layers.accumulate(sums, heads, sums, tails, factors, labels, primes)
+            advance(self.pass_seconds * (step - layer.step) / len(program[0]))
+            layer = _Layer(step, keys[first:last], sums[first:])
+            yield arcs[:, :used], sums, layer

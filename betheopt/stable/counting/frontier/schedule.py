@@ -162,7 +162,7 @@ class Schedule:
 
     @cached_property
     def program(self) -> tuple[Ints, Ints, Ints]:
-        """The steps, their slots and the tries, as `layers.trace` takes them."""
+        """The steps, their slots and the tries, as `layers.trace_onto` takes them."""
         graph = self.graph
         kinds = graph.degrees, graph.ranks, graph.optional, graph.listed
         steps, slots = lay_out(self.ends, *kinds, self.digits, self.first_labels)

@@ -15,7 +15,7 @@ import numpy as np
 
 from betheopt.foundations import residues
 from betheopt.foundations.arrays import Floats, Ints
-from betheopt.foundations.kernels import THREADS, in_threads, kernel, vector_kernel
+from betheopt.foundations.kernels import in_threads, kernel, vector_kernel
 from betheopt.foundations.residues import multiply_add
 from betheopt.stable.counting.matrices.matchings import Matching, dual_scaled
 from betheopt.stable.counting.method import Advance, PricedCount, Sum, Task, modular_count
@@ -87,14 +87,10 @@ class Glynn(Matching):
 
         def chunk(first: int) -> Any:
             own = _signs(matrix[:outer], prime, 2 * np.arange(first, min(first + step, patterns)))
+            advance(cost * self.pass_seconds * len(own.sums) / patterns)
             return work(own, middle, inner)
 
-        total, firsts, batch = 0, range(0, patterns, step), 16 * THREADS
-        for start in range(0, len(firsts), batch):
-            results = in_threads(chunk, firsts[start : start + batch])
-            total = sum(results, total)
-            advance(cost * self.pass_seconds * len(results) / len(firsts))
-        return total
+        return sum(in_threads(chunk, range(0, patterns, step)))
 
 
 def _signs(rows: Any, prime: int, patterns: Ints | None = None) -> _Signs:
