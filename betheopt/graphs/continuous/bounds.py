@@ -23,7 +23,7 @@ from betheopt.graphs.continuous.grids.cells import (
 from betheopt.graphs.continuous.grids.refinement import survey
 from betheopt.graphs.continuous.lines import BOOLE, PLACES
 from betheopt.graphs.continuous.model import ContinuousModel
-from betheopt.graphs.continuous.potentials import Potentials
+from betheopt.graphs.continuous.potentials import Potentials, crossed
 from betheopt.graphs.estimates.bounds import Bound, bracket
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
@@ -52,13 +52,8 @@ def bounds(
     else:
         high, high_theorem = _upper(model, cells, suprema, window, tail)
     edges = survey(model).placement.windows.at(np.linspace(-1, 1, cells + 1))
-    rules = [(partial(_low_average, int(model.own_counts.sum()) * cells), edges)] * len(
-        model.groups
-    )
-    try:
-        low, theorem = bracket(Core(tabulate(model, np.diff(edges), rules)))[0]
-    except Infeasible:
-        low, theorem = -math.inf, "every configuration meets a zero"
+    average = partial(_low_average, int(model.unary_counts.sum()) * cells)
+    low, theorem = _bracket(model, edges, [average] * len(model.groups))[0]
     if low > high + 1e-9 * max(1, abs(low)):
         raise ModelError(
             f"the suprema or the tail are wrong: they give {high:g}, but log Z >= {low:g}"
@@ -67,6 +62,13 @@ def bounds(
     return Bounds(
         lower=min(low, high), upper=high, lower_theorem=low_theorem, upper_theorem=high_theorem
     )
+
+
+def _bracket(model: ContinuousModel, edges: Floats, rules: list[Tabulator]) -> Sequence[Bound]:
+    try:
+        return bracket(Core(tabulate(model, np.diff(edges), [(rule, edges) for rule in rules])))
+    except Infeasible:
+        return [(-math.inf, "every configuration meets a zero")] * 2
 
 
 def _low_average(size: int, group: Potentials, edges: list[Floats]) -> Floats:
@@ -109,22 +111,14 @@ def _upper(
     if not (isinstance(tail, Real) and tail >= 0):
         raise ModelError("tail= must bound the integral outside the window")
     edges = np.linspace(*box.T, cells + 1, axis=1)
-    try:
-        rules = [(_supremum(known), edges) for known in suprema]
-        inside, theorem = bracket(Core(tabulate(model, np.diff(edges), rules)))[1]
-    except Infeasible as reason:
-        inside, theorem = -math.inf, str(reason)
-    total = np.logaddexp(inside, math.log(tail) if tail else -math.inf)
-    return float(
-        total
-    ), f"the given suprema on {cells} cells and the given tail; on those, {theorem}"
+    inside, theorem = _bracket(model, edges, [*map(_supremum, suprema)])[1]
+    total = float(np.logaddexp(inside, math.log(tail) if tail else -math.inf))
+    return total, f"the given suprema on {cells} cells and the given tail; on those, {theorem}"
 
 
 def _supremum(known: Any) -> Tabulator:
     def by_function(group: Potentials, edges: list[Floats]) -> Floats:
-        others = set(range(1, group.arity + 1))
-        axes = [np.expand_dims(ends, tuple(others - {i + 1})) for i, ends in enumerate(edges)]
-        sides = [np.delete(axis, end, i + 1) for i, axis in enumerate(axes) for end in (-1, 0)]
+        sides = [np.delete(x, end, i) for i, x in enumerate(crossed(edges), 1) for end in (-1, 0)]
 
         def paired(*arrays: Floats) -> Floats:
             ends = arrays[: len(sides)]

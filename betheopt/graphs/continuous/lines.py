@@ -1,6 +1,6 @@
 """Adaptive integration of exp f along many lines at once.
 
-A panel is split while its integral is in doubt, or while the curvature of f could hide a peak
+A panel is split while its error is too large, or while the curvature of f could hide a peak
 in it. So a narrow mode is found from far away, by the parabola of its logarithm.
 """
 
@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.arrays import Floats, Ints, offsets
 from betheopt.foundations.kernels import kernel
 
 PLACES = np.linspace(0, 1, 5)  # of a panel's samples
 BOOLE = np.array([7, 32, 12, 32, 7]) / 90  # their weights
 _FOURTH = np.array([1.0, -4, 6, -4, 1])
-DEPTH = 46.0
-ROUNDING = 1e-14  # relative, in f and in x
+DEPTH = 46.0  # log 1e20: a mass this far below the total is negligible
+RESOLUTION = 1e-14  # the relative difference in f or in x that floats still resolve
 _ROUNDS = 60
 _SPLIT_PANELS = 2_000  # on one line, which only noise or a fractal needs
 _BATCH = 2**14  # panels in one call
@@ -35,7 +35,7 @@ class Panels(NamedTuple):
         cell: Between which two of the line's given edges the panel lies.
         share: Its share of its line's integral.
         totals: For each line, the logarithm of the integral.
-        doubts: For each line, the relative error of the panels that could not be split further.
+        errors: For each line, the relative error of the panels that could not be split further.
     """
 
     line: Ints
@@ -46,7 +46,7 @@ class Panels(NamedTuple):
     log_mass: Floats
     share: Floats
     totals: Floats
-    doubts: Floats
+    errors: Floats
 
     @property
     def points(self) -> Floats:
@@ -57,6 +57,16 @@ class Panels(NamedTuple):
         order = np.lexsort((self.low, self.line))
         return Panels._make([*(field[..., order] for field in self[:-2]), *self[-2:]])
 
+    def quantiles(self, shares: Floats) -> Floats:
+        """A row for each line, of panels in order. A negative share is measured from the right."""
+        return _quantiles(offsets(np.bincount(self.line)), self.low, self.width, self.share, shares)
+
+    def moments(self, points: Floats) -> tuple[Floats, Floats]:
+        """Each line's mean and variance of a function, given at the panels' `points`."""
+        masses = np.exp(self.logs - self.totals[self.line]) * self.width
+        means = np.bincount(self.line, BOOLE @ (masses * points))
+        return means, np.bincount(self.line, BOOLE @ (masses * (points - means[self.line]) ** 2))
+
 
 def integrate(
     f: LineFunction,
@@ -64,7 +74,7 @@ def integrate(
     tol: float,
     hints: Floats | None = None,
     depth: float = DEPTH,
-    rivals: Floats | None = None,
+    references: Floats | None = None,
 ) -> Panels:
     """Panels that each err by under `tol` of their line's integral.
 
@@ -72,7 +82,7 @@ def integrate(
         edges: A rising row for each line.
         hints: A row of more points to sample on each line. NaN is no point.
         depth: How far below the logarithm of the integral a hidden peak is still pursued.
-        rivals: A logarithm for each line. One that is far below it needs only three digits.
+        references: A logarithm for each line. One that is far below it needs only three digits.
     """
     lines, given = edges.shape
     if hints is not None:
@@ -80,21 +90,21 @@ def integrate(
     order = np.argsort(edges, axis=1, kind="stable")
     edges, cells = np.take_along_axis(edges, order, axis=1), np.cumsum(order < given, axis=1) - 1
     at = np.nonzero(np.diff(edges) > 0)
-    rivals = np.full(lines, -np.inf) if rivals is None else rivals
-    totals, doubts, room = np.full(lines, -np.inf), np.zeros(lines), np.full(lines, _SPLIT_PANELS)
+    references = np.full(lines, -np.inf) if references is None else references
+    totals, errors, room = np.full(lines, -np.inf), np.zeros(lines), np.full(lines, _SPLIT_PANELS)
     fresh = np.column_stack([at[0], cells[at], edges[at], np.diff(edges)[at]])
     live, finished = np.empty((0, _COLUMNS)), []
     for remaining in reversed(range(_ROUNDS)):
         live = np.concatenate([live, _sampled(f, fresh)])
         room *= remaining > 0
-        done, live, fresh = _sorted_out(live, np.log(tol), depth, rivals, room, totals, doubts)
+        done, live, fresh = _sorted_out(live, np.log(tol), depth, references, room, totals, errors)
         finished.append(done)
         if not len(fresh):
             break
     table = np.concatenate(finished).T
     (line, cell), logs, log_mass = table[:2].astype(np.int64), table[_LOGS], table[_MASS]
     share = np.exp(log_mass - np.maximum(totals, -1e300)[line])
-    return Panels(line, cell, table[_LOW], table[_WIDTH], logs, log_mass, share, totals, doubts)
+    return Panels(line, cell, table[_LOW], table[_WIDTH], logs, log_mass, share, totals, errors)
 
 
 def _sampled(f: LineFunction, fresh: Floats) -> Floats:
@@ -112,24 +122,24 @@ def _sorted_out(
     table: Floats,
     log_tol: float,
     depth: float,
-    rivals: Floats,
+    references: Floats,
     room: Ints,
     totals: Floats,
-    doubts: Floats,
+    errors: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """The panels of finished lines, the others that stay, and the pieces of the split ones."""
     line = table[:, 0].astype(np.int64)
     sums = log_sums(line, table[:, _MASS].copy(), len(totals))
     split, busy = np.zeros(len(table), np.bool_), np.zeros(len(totals), np.bool_)
     for i in line:
-        totals[i], doubts[i] = sums[i], 0.0
+        totals[i], errors[i] = sums[i], 0.0
     for row, i in enumerate(line):
         panel, level = table[row], max(sums[i], -1e300)
-        level += max(0.0, rivals[i] - level) / 1000
-        doubted = panel[_ERROR] > level + log_tol
-        doubts[i] += np.exp(panel[_ERROR] - level) if doubted else 0.0
-        wide = panel[_WIDTH] > ROUNDING * abs(panel[_LOW])
-        if (doubted or panel[_HIDDEN] > level - depth) and wide and room[i] > 0:
+        level += max(0.0, references[i] - level) / 1000
+        inexact = panel[_ERROR] > level + log_tol
+        errors[i] += np.exp(panel[_ERROR] - level) if inexact else 0.0
+        wide = panel[_WIDTH] > RESOLUTION * abs(panel[_LOW])
+        if (inexact or panel[_HIDDEN] > level - depth) and wide and room[i] > 0:
             split[row] = busy[i] = True
     parts = min(16, max(4, 1024 // max(1, split.sum())))  # A few panels go deeper at once.
     fresh = np.empty((split.sum() * parts, _WIDTH + 1))
@@ -140,16 +150,7 @@ def _sorted_out(
             piece = fresh[index * parts + part]
             piece[0], piece[1] = table[whole, 0], table[whole, 1]
             piece[_LOW], piece[_WIDTH] = table[whole, _LOW] + part * width, width
-    return _rows(table, ~busy[line]), _rows(table, busy[line] & ~split), fresh
-
-
-@kernel
-def _rows(table: Floats, kept: Mask) -> Floats:
-    rows = np.empty((kept.sum(), _COLUMNS))
-    for index, row in enumerate(np.flatnonzero(kept)):
-        for column in range(_COLUMNS):
-            rows[index, column] = table[row, column]
-    return rows
+    return table[~busy[line]], table[busy[line] & ~split], fresh
 
 
 @kernel
@@ -180,9 +181,9 @@ def _judge(table: Floats) -> None:
         scale = top + np.log(panel[_WIDTH])
         panel[_MASS] = scale + np.log(mass)
         # A step of height J has a fourth difference of at least J, and costs at most J / 6.
-        if abs(difference) > ROUNDING * abs(top):
+        if abs(difference) > RESOLUTION * abs(top):
             panel[_ERROR] = scale + np.log(abs(difference) / 6)
-        if sharpest > 0.5 + ROUNDING * abs(top):
+        if sharpest > 0.5 + RESOLUTION * abs(top):
             panel[_HIDDEN] = scale + rise
 
 
@@ -196,3 +197,17 @@ def log_sums(places: Ints, logs: Floats, size: int) -> Floats:
         if logs[index] > tops[place] - 40:
             sums[place] += np.exp(logs[index] - tops[place])
     return tops + np.log(sums)
+
+
+@kernel
+def _quantiles(starts: Ints, low: Floats, width: Floats, mass: Floats, shares: Floats) -> Floats:
+    found = np.empty((len(starts) - 1, len(shares)))
+    for line, column in np.ndindex(found.shape):
+        first, last, left = starts[line], starts[line + 1] - 1, abs(shares[column])
+        panel, end, step = (first, last, 1) if shares[column] > 0 else (last, first, -1)
+        while panel != end and mass[panel] < left:
+            left -= mass[panel]
+            panel += step
+        within = min(left / mass[panel], 1.0)
+        found[line, column] = low[panel] + width[panel] * (within if step > 0 else 1 - within)
+    return found

@@ -8,13 +8,16 @@ from numpy.typing import ArrayLike
 
 from betheopt.foundations.arrays import Floats, as_count, as_floats
 from betheopt.foundations.errors import ModelError
-from betheopt.graphs.continuous.grids.accuracy import ACCURACY
-from betheopt.graphs.continuous.grids.averages import rough_axes
+from betheopt.graphs.continuous.grids.accuracy import ACCURACY, Level
 from betheopt.graphs.continuous.grids.cells import check_cells
-from betheopt.graphs.continuous.grids.fitting import Placement, merged
-from betheopt.graphs.continuous.grids.levels import Level, by_sum_product, on_grid
-from betheopt.graphs.continuous.grids.refinement import POINTS, affordable, refine
-from betheopt.graphs.continuous.grids.windows import Windows
+from betheopt.graphs.continuous.grids.refinement import (
+    POINTS,
+    affordable,
+    by_sum_product,
+    on_grid,
+    refine,
+)
+from betheopt.graphs.continuous.grids.windows import Placement, Windows, merged
 from betheopt.graphs.continuous.potentials import Integrand, Potentials
 from betheopt.graphs.model.beliefs import Beliefs
 from betheopt.graphs.programs import energy
@@ -108,13 +111,13 @@ def new_beliefs(model: Integrand, cells: int | None, window: ArrayLike | None) -
         check_cells(cells)
     if window is not None:
         model = Integrand(model.within(window), model.groups)
-    for level in refine(model, by_sum_product, ladder, ACCURACY):
-        if level.error + abs(level.correction) <= ACCURACY:
-            break
+    level = refine(model, by_sum_product, ladder, ACCURACY, _needs_no_correction)
     placement, points = _covering(level, model.boxes, cells or ladder[-1])
-    points = cells or points
-    graph = on_grid(model, placement, points, rough_axes(model, placement, points))
-    return GridBeliefs(graph.variable(), placement, model)
+    return GridBeliefs(on_grid(model, placement, cells or points).variable(), placement, model)
+
+
+def _needs_no_correction(level: Level) -> bool:
+    return level.error + abs(level.correction) <= ACCURACY
 
 
 def _covering(level: Level, boxes: Floats, most: int) -> tuple[Placement, int]:
@@ -123,13 +126,13 @@ def _covering(level: Level, boxes: Floats, most: int) -> tuple[Placement, int]:
     Constraints may move the mass anywhere, so the nodes are even if `most` of them allow it.
     """
     fitted, finite = level.placement, np.isfinite(boxes)
-    crowded = fitted.reaching(np.where(finite, boxes, fitted.windows.ends))
-    low, high = crowded.windows.ends.T
+    uneven = fitted.reaching(np.where(finite, boxes, fitted.windows.ends))
+    low, high = uneven.windows.ends.T
     even = Windows(low, high, ((low + high) / 2)[:, None], (high - low)[:, None])
-    places = np.column_stack([fitted.typical[:, 0], fitted.marks])
+    places = np.column_stack([fitted.typical[:, 0], fitted.modes])
     for placement in (
-        crowded._replace(windows=merged(finite[:, 0] & finite[:, 1], even, crowded.windows)),
-        crowded,
+        uneven._replace(windows=merged(finite[:, 0] & finite[:, 1], even, uneven.windows)),
+        uneven,
     ):
         new, old = (
             each.windows.stretch(places) * each.windows.spans for each in (placement, fitted)
@@ -148,5 +151,5 @@ def free_energy(model: Integrand, beliefs: GridBeliefs, entropy: str = "bethe") 
         ends = placement.windows.ends
         if (np.clip(ends, model.boxes[:, :1], model.boxes[:, 1:]) != ends).any():
             raise ModelError("the grid of these beliefs does not lie in this model's box")
-        graph = on_grid(model, placement, points, rough_axes(model, placement, points))
+        graph = on_grid(model, placement, points)
     return energy.free_energy(graph, beliefs, entropy)

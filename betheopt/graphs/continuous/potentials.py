@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betheopt.foundations.arrays import Floats, Ints, as_floats, offsets, owners, refuse
+from betheopt.foundations.arrays import Floats, Ints, Mask, as_floats, offsets, owners, ranges, refuse
 from betheopt.foundations.errors import ModelError
-from betheopt.graphs.model.flat import ranges
 
 MAX_ARITY = 3
 _BATCH = 2**20  # values in one call
-HUGE = 1e30  # A logarithm below minus this is a zero.
-_PROBES = (0.0, 0.31, 0.47, 0.73, 1.0)  # how far through a batch the points tried alone are
+LOG_ZERO = -1e30  # A lower log-potential is a zero.
 
 
 class Potentials(NamedTuple):
@@ -55,7 +53,7 @@ class Potentials(NamedTuple):
             )
         return values
 
-    def probe(self, rows: Ints, points: Sequence[Floats] | Floats) -> Floats:
+    def forgiving(self, rows: Ints, points: Sequence[Floats] | Floats) -> Floats:
         """The log-potentials of these rows, a column each, with -inf wherever they fail.
 
         A search goes to the very ends of the box, and far enough out for a formula to overflow.
@@ -65,22 +63,25 @@ class Potentials(NamedTuple):
             with np.errstate(all="ignore"):
                 values = np.asarray(self.function(*points, *parameters), dtype=float)
             return np.broadcast_to(
-                np.where(np.abs(values) < HUGE, values, -np.inf), points[0].shape
+                np.where(np.abs(values) < -LOG_ZERO, values, -np.inf), points[0].shape
             )
         except (ArithmeticError, ValueError):  # as from np.vectorize(math.log), for one bad point
             if points[0].size == 1:
                 return np.full(points[0].shape, -np.inf)
-        axis = int(len(rows) > 1)
+        axis = -1 if len(rows) > 1 else int(np.argmax(points[0].shape))
         halves = zip(*(np.array_split(x, 2, axis) for x in points), strict=True)
-        shares = np.array_split(rows, 2) if axis else [rows, rows]
-        return np.concatenate(list(map(self.probe, shares, halves)), axis)
+        shares = np.array_split(rows, 2) if len(rows) > 1 else [rows, rows]
+        return np.concatenate(list(map(self.forgiving, shares, halves)), axis)
 
     def on_product(self, axes: Sequence[Floats] | Floats) -> Floats:
         """The values on the product of one row of each of `axes`: shape (k, m_1, ..., m_arity)."""
-        others = set(range(1, self.arity + 1))
-        return self.log_values(
-            [np.expand_dims(a, tuple(others - {i + 1})) for i, a in enumerate(axes)]
-        )
+        return self.log_values(crossed(axes))
+
+
+def crossed(axes: Sequence[Floats] | Floats, first: int = 1) -> list[Floats]:
+    """The arrays, each with its axis `first` moved on so that they broadcast to a product."""
+    places = range(first, first + len(axes))
+    return [np.expand_dims(axis, tuple({*places} - {i})) for i, axis in enumerate(axes, first)]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -147,32 +148,32 @@ class Integrand:
         return table[factors]
 
     @cached_property
-    def own_counts(self) -> Ints:
+    def unary_counts(self) -> Ints:
         """How many factors each variable has to itself."""
         return np.bincount(self.of_arity(1)[1].ravel(), minlength=len(self.boxes))
 
     @cached_property
     def kinds(self) -> Ints:
         """A number for each variable, shared only by those with the same box and potential."""
-        starts, factors = self._own_factors
-        numbers = np.where(self.own_counts > 1, np.arange(len(self.boxes)), -1)
-        traits = self.traits(factors[starts[:-1][self.own_counts == 1]])
+        starts, factors = self._unary_factors
+        numbers = np.where(self.unary_counts > 1, np.arange(len(self.boxes)), -1)
+        traits = self.traits(factors[starts[:-1][self.unary_counts == 1]])
         table = np.full((len(self.boxes), traits.shape[1]), -1.0)
-        table[self.own_counts == 1] = traits
+        table[self.unary_counts == 1] = traits
         return np.unique(np.column_stack([self.boxes, numbers, table]), False, True, axis=0)[1]
 
     @cached_property
-    def _own_factors(self) -> tuple[Ints, Ints]:
+    def _unary_factors(self) -> tuple[Ints, Ints]:
         factors, scopes = self.of_arity(1)
-        return offsets(self.own_counts), factors[np.argsort(scopes[:, 0], kind="stable")]
+        return offsets(self.unary_counts), factors[np.argsort(scopes[:, 0], kind="stable")]
 
-    def own(self, variables: Ints, x: Floats) -> Floats:
-        """`probe` of the sum of each variable's own log-potentials, at its column of `x`."""
-        (starts, factors), total = self._own_factors, np.zeros(x.shape)
-        step = max(1, _BATCH // len(x) // max(1, self.own_counts.max()))
-        wanted = np.flatnonzero(self.own_counts[variables])
+    def unary(self, variables: Ints, x: Floats) -> Floats:
+        """The sum of each variable's unary log-potentials at its column of `x`, `forgiving`."""
+        (starts, factors), total = self._unary_factors, np.zeros(x.shape)
+        step = max(1, _BATCH // len(x) // max(1, self.unary_counts.max()))
+        wanted = np.flatnonzero(self.unary_counts[variables])
         for columns in (wanted[at : at + step] for at in range(0, len(wanted), step)):
-            counts = self.own_counts[variables[columns]]
+            counts = self.unary_counts[variables[columns]]
             terms = factors[ranges(starts[variables[columns]], counts)]
             values = self.joint(terms, [x[:, np.repeat(columns, counts)]])
             several = len(terms) > len(columns)
@@ -189,16 +190,22 @@ class Integrand:
         return total
 
     def joint(self, factors: Ints, points: Sequence[Floats] | Floats) -> Floats:
-        """`probe` of factors of one arity: each variable's array has a column for each factor."""
+        """Log-potentials of one arity, `forgiving`. Each array's last axis runs over `factors`."""
         points, numbers = np.broadcast_arrays(*points), self.group_of[factors]
         rows = factors - self.starts[numbers]
         if numbers.min() == numbers.max():
-            return self.groups[numbers[0]].probe(rows, points)
+            return self.groups[numbers[0]].forgiving(rows, points)
         values, order = np.empty(points[0].shape), np.argsort(numbers, kind="stable")
         for own in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             group = self.groups[numbers[own[0]]]
-            values[:, own] = group.probe(rows[own], [axis[:, own] for axis in points])
+            values[..., own] = group.forgiving(rows[own], [axis[..., own] for axis in points])
         return values
+
+    def along(self, factors: Ints, values: Floats, varied: Mask, lines: Ints, x: Floats) -> Floats:
+        """`joint` on lines, each a factor with one variable `varied` and the others at `values`."""
+        return self.joint(
+            factors[lines], np.where(varied[:, None, lines], x, values[:, None, lines])
+        )
 
 
 def _elementwise(function: Callable[..., ArrayLike], arguments: list[Floats]) -> Floats:
@@ -209,7 +216,7 @@ def _elementwise(function: Callable[..., ArrayLike], arguments: list[Floats]) ->
     shape = arguments[0].shape
     values = np.broadcast_to(as_floats(function(*arguments), "its value"), shape)
     stretched = np.broadcast_arrays(*arguments)
-    for share in _PROBES:
+    for share in (0.0, 0.31, 0.47, 0.73, 1.0):
         at = np.unravel_index(round(share * (values.size - 1)), shape)
         cell = tuple(slice(i, i + 1) for i in at)
         alone = as_floats(function(*(a[cell] for a in stretched)), "its value").item()

@@ -8,11 +8,9 @@ import numpy as np
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.continuous.grids import cells
-from betheopt.graphs.continuous.grids.accuracy import ACCURACY
-from betheopt.graphs.continuous.grids.averages import rough_axes
-from betheopt.graphs.continuous.grids.fitting import Placement
-from betheopt.graphs.continuous.grids.levels import Answer, on_grid
-from betheopt.graphs.continuous.grids.refinement import affordable, starting_placement
+from betheopt.graphs.continuous.grids.accuracy import ACCURACY, Answer
+from betheopt.graphs.continuous.grids.refinement import affordable, on_grid, starting_placement
+from betheopt.graphs.continuous.grids.windows import Placement
 from betheopt.graphs.continuous.modelling import GridBeliefs
 from betheopt.graphs.continuous.potentials import Integrand
 from betheopt.graphs.model.factor_graph import FactorGraph
@@ -56,8 +54,8 @@ class ByPrograms:
         self.size = max(1.0, abs(result.log_z_bethe))
         if result.constrained and result.gap is not None and result.gap <= self.aim / 10:
             result = replace(result, status="optimal")
-        rivals = logs if result.gap is None else None
-        return Answer(result.log_z_bethe, logs, result, rivals, _SOLVER_NOISE, result.gap or 0.0)
+        envelope = logs if result.gap is None else None
+        return Answer(result.log_z_bethe, logs, result, envelope, _SOLVER_NOISE, result.gap or 0.0)
 
     def first_placement(self) -> Placement:
         """Windows in which the constraints can be met.
@@ -77,17 +75,14 @@ class ByPrograms:
             # Finer nodes also come nearer to the ends of a finite box.
             points = max(ladder[min(attempt, len(ladder) - 1)], int(placement.windows.spans.max()))
             with suppress(Infeasible):
-                self(
-                    on_grid(model, placement, points, rough_axes(model, placement, points)),
-                    placement,
-                )
+                self(on_grid(model, placement, points), placement)
                 return placement
-            if (ends == placement.walls).all() and points >= ladder[-1]:
+            if (ends == placement.support).all() and points >= ladder[-1]:
                 break
             placement = placement.widened(2 * np.diff(ends)[:, 0])
         raise ModelError(
             "no beliefs on any grid tried meet the constraints: they contradict each other or the "
-            "model's support, or leave only beliefs that crowd into a point"
+            "model's support, or leave only beliefs that collapse to a point"
         )
 
     def _on(self, placement: Placement) -> Settings:

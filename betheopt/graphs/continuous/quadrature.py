@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from betheopt.foundations.clock import seconds_left, timed
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.result import Exact
-from betheopt.foundations.settings import Settings
-from betheopt.graphs.continuous.grids.accuracy import Goal, too_coarse
-from betheopt.graphs.continuous.grids.cells import MAX_ENTRIES, entries
-from betheopt.graphs.continuous.grids.densities import OnGrid, grid_fields
-from betheopt.graphs.continuous.grids.fitting import Placement
-from betheopt.graphs.continuous.grids.levels import Answer, Level
+from betheopt.graphs.continuous.grids.accuracy import Answer, Goal, Level, too_coarse
+from betheopt.graphs.continuous.grids.cells import MAX_ENTRIES
+from betheopt.graphs.continuous.grids.densities import OnGrid
 from betheopt.graphs.continuous.grids.refinement import affordable, refine
+from betheopt.graphs.continuous.grids.windows import Placement
 from betheopt.graphs.continuous.model import ContinuousModel
 from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.model.factor_graph import FactorGraph
@@ -56,36 +55,30 @@ def exact(
 
     See `betheopt.exact` for the options.
     """
-    goal = Goal.of(model, accuracy, _AIM)
-    grids = 0
+    goal, ladder = Goal.of(model, accuracy, None, _AIM), affordable(model, MAX_ENTRIES)
     try:
-        for level in refine(model, _by_elimination, affordable(model, MAX_ENTRIES), goal.aim):
-            grids += 1
-            if level.error <= _enough(model, level, goal) or seconds_left() <= 0:
-                break
+        level = refine(model, _by_elimination, ladder, goal.aim, partial(_enough, goal))
     except TooLargeError as error:
-        if grids < 3:
-            raise TooLargeError(
-                "the model is too wide for elimination on grids fine enough to judge the error; "
-                "use bo.estimate, bo.solve or bo.bounds"
-            ) from error
+        raise TooLargeError(
+            "the model is too wide for elimination on grids fine enough to judge the error; "
+            "use bo.estimate, bo.solve or bo.bounds"
+        ) from error
     result = Quadrature(
         log_z=level.answer.value + level.correction,
         method=f"elimination over {level.points} quadrature nodes",
-        **grid_fields(level, np.exp(level.answer.log_masses)),
+        **level.fields(np.exp(level.answer.log_masses)),
     )
     if level.error > goal.acceptable:
-        raise too_coarse(level, result, Settings())
+        raise too_coarse(level, result)
     return result
 
 
-def _enough(model: ContinuousModel, level: Level, goal: Goal) -> float:
+def _enough(goal: Goal, level: Level) -> bool:
     """The aim is kept only while finer grids are cheap, and may still reach it."""
-    if level.flat.any():
-        return goal.acceptable
-    size = entries(model, level.points)
-    cheap = size < (_LARGE_ENTRIES if level.points < _PATIENCE else _TINY_ENTRIES)
-    return goal.aim if cheap else max(goal.aim, goal.acceptable / 10)
+    if level.averaged.any():
+        return level.error <= goal.acceptable
+    cheap = level.entries < (_LARGE_ENTRIES if level.points < _PATIENCE else _TINY_ENTRIES)
+    return level.error <= (goal.aim if cheap else max(goal.aim, goal.acceptable / 10))
 
 
 def _by_elimination(graph: FactorGraph, placement: Placement) -> Answer:

@@ -8,25 +8,37 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from betheopt.foundations.arrays import Floats, Seed, frozen
+from betheopt.foundations.arrays import Floats, Ints, Seed, frozen
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.montecarlo.estimation import Estimate
 from betheopt.foundations.montecarlo.sampler import generator
 from betheopt.foundations.montecarlo.samples import Samples, checked_size
-from betheopt.graphs.continuous.cell_sampler import MAX_VALUES, CellSampler
+from betheopt.foundations.progress import progress
+from betheopt.graphs.continuous.grids.averages import averaged, rough_axes
+from betheopt.graphs.continuous.grids.cells import MAX_ENTRIES, midpoint, tabulate
 from betheopt.graphs.continuous.grids.densities import moments
+from betheopt.graphs.continuous.grids.refinement import affordable, starting_placement, survey
+from betheopt.graphs.continuous.grids.windows import Placement
 from betheopt.graphs.continuous.model import ContinuousModel
 from betheopt.graphs.estimates import sampling as discrete
+from betheopt.graphs.model.factor_graph import FactorGraph
 
 _EVEN = 0.1  # the relative variance that is left in the weights of samples
 _FIRST_DRAWS = 256
 _SIGHTINGS = 50  # expected of any region whose share of Z is `rtol`
 _GRID_SHARE = 0.8  # of `rtol`; the points have the rest of the variance
+_PILOT = 64  # draws of cells
+_GOOD_VARIANCE, _WORST_VARIANCE = (
+    1.0,
+    6.0,
+)  # of log-weights: no finer grid is needed; none is usable
+_MAX_VALUES = 2**28  # of the potentials, in all
+_BATCH = 2**19  # values
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -95,6 +107,80 @@ class ContinuousSamples(Samples):
         return np.sqrt(moments(self.points.T, self.weights)[1])
 
 
+class _Cells(NamedTuple):
+    """A grid as a factor graph. One point in a draw of its cells has this relative `variance`."""
+
+    model: ContinuousModel
+    edges: Floats
+    graph: FactorGraph
+    variance: float = 0.0
+
+    @property
+    def factors(self) -> int:
+        return len(self.model.boxes) + len(self.model.group_of)
+
+    def tries(self, size: int, variance: float) -> int:
+        """How many points in each of `size` draws bring their mean weight to this variance."""
+        most = min(2**10, _MAX_VALUES // 2 // (size * self.factors))
+        return max(1, min(most, math.ceil(self.variance / variance)))
+
+    def points_in(
+        self, states: Ints, tries: int, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """For each row of cells, a pick among uniform points, and the log of their mean weight."""
+        picks, log_means = np.empty(states.shape), np.empty(len(states))
+        variables, step = np.arange(states.shape[1]), max(1, _BATCH // (tries * self.factors))
+        with progress("points", "samples", len(states)) as advance:
+            for rows in np.split(np.arange(len(states)), range(step, len(states), step)):
+                cells = states[rows].astype(np.int64)
+                low, high = self.edges[variables, cells], self.edges[variables, cells + 1]
+                points = low + (high - low) * rng.random((tries, *cells.shape))
+                logs = self.model.log_density(points.reshape(-1, len(variables))).reshape(tries, -1)
+                logs += np.log(high - low).sum(axis=1)
+                for group in self.graph.groups:
+                    at = cells[:, group.scopes].transpose(2, 0, 1)
+                    logs -= group.each_table[np.arange(len(group.scopes)), *at].sum(axis=1)
+                chosen = (logs + rng.gumbel(size=logs.shape)).argmax(axis=0)
+                picks[rows] = points[chosen, np.arange(len(rows))]
+                log_means[rows] = np.logaddexp.reduce(logs) - math.log(tries)
+                advance(len(rows))
+        return picks, log_means
+
+
+def _cells(model: ContinuousModel, placement: Placement, points: int) -> _Cells:
+    """Tables that are positive on each cell that has mass."""
+    rough, edges = rough_axes(model, placement, points), placement.windows.cells(points)
+    rules = [
+        (partial(averaged, rough.get(k, 0)) if k in rough or group.arity == 1 else midpoint, edges)
+        for k, group in enumerate(model.groups)
+    ]
+    return _Cells(model, edges, tabulate(model, np.diff(edges), rules))
+
+
+def _proposal(model: ContinuousModel, rng: np.random.Generator, options: dict[str, Any]) -> _Cells:
+    """The coarsest grid on whose cells the density is even enough."""
+    # The true marginals may have modes that no Bethe fixed point has.
+    level = survey(model, starting_placement(model)._replace(pinned=True))
+    points, ladder = level.points, affordable(model, MAX_ENTRIES // 8)
+    while level.error < math.inf:
+        cells = _cells(model, level.placement, points)
+        pilot = discrete.sample(cells.graph, _PILOT, rng, **options).states
+        logs = cells.points_in(pilot.repeat(8, axis=0), 1, rng)[1]
+        alive = logs[logs > -np.inf]
+        variance = float(alive.var() + np.log(len(logs) / len(alive))) if len(alive) else 100
+        # It falls with the square of the spacing, or across a ridge with its fourth power.
+        if variance * min(1, points / ladder[-1]) ** 4 > _WORST_VARIANCE:
+            break
+        if variance <= _GOOD_VARIANCE or points >= ladder[-1]:
+            return cells._replace(variance=math.expm1(variance))
+        wanted = points * (variance / _GOOD_VARIANCE) ** (1 / 4)
+        points = next((count for count in ladder if count >= wanted), ladder[-1])
+    raise ConvergenceError(
+        "the density varies too much within the cells of any grid that fits: it has a narrow "
+        "ridge, or very many variables; try bo.exact or bo.solve"
+    )
+
+
 def estimate(
     model: ContinuousModel,
     rtol: float = 0.01,
@@ -124,13 +210,14 @@ def estimate(
         3.1
     """
     rng = generator(rng, max_particles, rtol)
-    cells = CellSampler(model, rng, max_table=max_table, max_particles=max_particles)
-    on_grid = discrete.estimate(cells.graph, _GRID_SHARE * rtol, rng, **cells.options)
+    options: dict[str, Any] = {"max_table": max_table, "max_particles": max_particles}
+    cells = _proposal(model, rng, options)
+    on_grid = discrete.estimate(cells.graph, _GRID_SHARE * rtol, rng, **options)
     goal, size = math.sqrt(max(rtol**2 - on_grid.stderr**2, 0)), _FIRST_DRAWS
     while True:
-        drawn = cells.draw(size)
+        drawn = discrete.sample(cells.graph, size, rng, **options)
         tries = max(cells.tries(size, size * goal**2 / 4), math.ceil(_SIGHTINGS / rtol / size))
-        ratios = cells.points_in(drawn.states, tries)[1]
+        ratios = cells.points_in(drawn.states, tries, rng)[1]
         log_mean = float(logsumexp(ratios, b=drawn.weights))
         error = float(np.linalg.norm(drawn.weights * np.expm1(ratios - log_mean)))
         error += 1 / (size * tries)  # for a sliver that no point met
@@ -144,7 +231,7 @@ def estimate(
         if error <= goal:
             return result
         size = math.ceil(size * max(2, 1.5 * (error / goal) ** 2))
-        if size * cells.factors > MAX_VALUES // 8:
+        if size * cells.factors > _MAX_VALUES // 8:
             raise ConvergenceError(
                 f"the points in the grid's cells leave a standard error of {result.stderr:.2g}; "
                 "ask for a larger rtol",
@@ -183,11 +270,12 @@ def sample(
         array([0.3, 0.7])
     """
     rng, size = generator(rng, max_particles), checked_size(size, 8 * len(model.boxes))
-    cells = CellSampler(model, rng, max_table=max_table, max_particles=max_particles)
+    options: dict[str, Any] = {"max_table": max_table, "max_particles": max_particles}
+    cells = _proposal(model, rng, options)
     points, logs = np.empty((0, len(model.boxes))), np.empty(0)
     while (missing := size - int((logs > -np.inf).sum())) > 0:
-        drawn = cells.draw(missing + missing // 20 + 8)
-        more, ratios = cells.points_in(drawn.states, cells.tries(len(drawn), _EVEN))
+        drawn = discrete.sample(cells.graph, missing + missing // 20 + 8, rng, **options)
+        more, ratios = cells.points_in(drawn.states, cells.tries(len(drawn), _EVEN), rng)
         points, logs = np.vstack([points, more]), np.append(logs, drawn.log_weights + ratios)
     # Draws that met only zeros are left out, and the others make up for them.
     kept = np.flatnonzero(logs > -np.inf)

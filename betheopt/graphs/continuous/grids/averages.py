@@ -9,15 +9,14 @@ from functools import partial
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.graphs.continuous.grids.fitting import Placement
-from betheopt.graphs.continuous.grids.windows import legendre
+from betheopt.graphs.continuous.grids.windows import Placement, legendre
 from betheopt.graphs.continuous.lines import Panels, integrate, log_sums
 from betheopt.graphs.continuous.potentials import Integrand, Potentials
 
-_TOL = 1e-6
-_DEPTH = 20.0
+_TOL = 1e-6  # of a line's integral
+_DEPTH = 20.0  # A peak this far below that integral cannot matter to the tolerance.
 _TRIAL_LINES = 2**10  # for each axis of a group
-_LIGHT = 1e-4  # of a line's mass
+_LIGHT = 1e-4  # a share of a line's mass that may go unresolved
 _UNSEEN = 0.75  # in a log-potential, between nodes: a Gaussian ridge of 0.4 spacings
 _KINK = 0.02  # a change of slope, times the spacing
 _NOISE = 1e-10  # relative, in a log-potential
@@ -44,7 +43,7 @@ def rough_axes(model: Integrand, placement: Placement, points: int) -> dict[int,
         # The variables of a triple go through their quantiles in different orders.
         columns = turns * np.arange(1, arity + 1)[:, None] ** (arity - 2) % typical.shape[1]
         values, varied = typical[scopes, columns], np.arange(arity)[:, None] == axes
-        along = partial(_along, model, factors, values, varied)
+        along = partial(model.along, factors, values, varied)
         own = edges[scopes[axes, np.arange(len(axes))]]
         panels = integrate(along, own, _TOL, values.T, _DEPTH)
         failed = _unseen(
@@ -67,12 +66,6 @@ def _trial_lines(model: Integrand, arity: int, quantiles: int) -> Ints:
             factors = start + turns * size // count
             lines += [np.array([factors, np.full(count, axis), turns]) for axis in range(arity)]
     return np.hstack(lines)
-
-
-def _along(
-    model: Integrand, factors: Ints, values: Floats, varied: Mask, lines: Ints, x: Floats
-) -> Floats:
-    return model.joint(factors[lines], np.where(varied[:, None, lines], x, values[:, None, lines]))
 
 
 def _unseen(panels: Panels, edges: Floats, at_edges: Floats, kink: float) -> Mask:
@@ -168,6 +161,6 @@ def _lines(group: Potentials, rows: Ints, fixed: list[Floats], axis: int, edges:
 
     def along(lines: Ints, x: Floats) -> Floats:
         points = [values[lines] for values in fixed]
-        return group.probe(rows[lines], [*points[:axis], x, *points[axis:]])
+        return group.forgiving(rows[lines], [*points[:axis], x, *points[axis:]])
 
     return integrate(along, edges[rows], _TOL, np.reshape(fixed, (-1, len(rows))).T, _DEPTH)

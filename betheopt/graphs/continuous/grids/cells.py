@@ -11,7 +11,7 @@ from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.progress import progress
 from betheopt.graphs.continuous.grids.windows import legendre
-from betheopt.graphs.continuous.potentials import HUGE, Integrand, Potentials
+from betheopt.graphs.continuous.potentials import LOG_ZERO, Integrand, Potentials
 from betheopt.graphs.model.factor_graph import FactorGraph
 
 MAX_ENTRIES = 2**26
@@ -56,7 +56,7 @@ def tabulate(
             tables = [tabulator(batch, list(points[batch.scopes.T])) for batch in batches]
             if tables:
                 logs = np.concatenate(tables)
-                factors.append((group.scopes, np.where(logs > -HUGE, logs, -np.inf)))
+                factors.append((group.scopes, np.where(logs > LOG_ZERO, logs, -np.inf)))
             advance()
     factors.append((np.arange(variables)[:, None], np.log(widths)))
     return FactorGraph(np.full(variables, cells), log_factors=factors)

@@ -1,1 +1,0 @@
-"""Where a model may have mass, found before any grid is laid."""
