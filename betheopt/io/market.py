@@ -23,15 +23,14 @@ _BANNER = re.compile(
     r"(real|double|integer|unsigned-integer|pattern) (general|symmetric|hermitian|skew-symmetric)"
 )
 _SYNONYMS = {"double": "real", "hermitian": "symmetric"}
-_NOTES = re.compile(rb"(?:[ \t]*+(?:%.*+)?+\n)*+")  # blank lines and comments
-_REAL = rb"[-+]?+(?:[0-9]%b\.?+[0-9]%b|\.[0-9]%b)(?:[eE][-+]?+[0-9]%b)?+"
-_ANY_REAL = _REAL % (b"++", b"*+", b"++", b"{1,9}+")
+_REAL = rb"[-+]?(?:[0-9]%b(?:\.[0-9]%b)?|\.[0-9]%b)(?:[eE][-+]?[0-9]%b)?"
+_ANY_REAL = _REAL % (b"+", b"*", b"+", b"{1,9}")
 # For each field: what a value is called, and the spellings that cannot leave a float's range.
 _FIELDS = {
-    "real": ("a number such as -1.5e3", _REAL % (b"{1,99}+", b"{0,99}+", b"{1,99}+", b"{1,2}+")),
-    "integer": ("an integer", rb"[-+]?+[0-9]++"),
-    "unsigned-integer": ("a nonnegative integer", rb"\+?+[0-9]++"),
-    "pattern": ("", b""),
+    "real": [("a number such as -1.5e3", _REAL % (b"{1,99}", b"{0,99}", b"{1,99}", b"{1,2}"))],
+    "integer": [("an integer", rb"[-+]?[0-9]+")],
+    "unsigned-integer": [("a nonnegative integer", rb"\+?[0-9]+")],
+    "pattern": [],
 }
 
 
@@ -47,17 +46,18 @@ def read_market(content: bytes) -> sparse.coo_array:
             "as '%%MatrixMarket matrix coordinate real general' does"
         )
     layout, field, symmetry = (_SYNONYMS.get(word, word) for word in kind.groups())
-    start = _end(_NOTES, rest, 0)
-    number = 2 + rest.count(b"\n", 0, start)
+    rest = re.sub(rb"\n[ \t]*%.*", b"\n", b"\n" + rest)  # Comments go, and their lines stay.
+    start = len(rest) - len(rest.lstrip())
+    number = 1 + rest.count(b"\n", 0, start)
     sizes, _, body = rest[start:].partition(b"\n")
     shape, entries = _sizes(sizes.decode(errors="replace").strip(), number, layout, symmetry)
-    body = _checked_entries(body + b"\n", number, layout, field, entries)
+    body = _checked_entries(b"\n" + body, number, layout, field, entries)
     if not entries:
         return sparse.coo_array(shape)
     # The header is as long as the file's own, so that SciPy's line numbers are right.
     header = f"%%MatrixMarket matrix {layout} {field} {symmetry}\n" + "%\n" * (number - 2)
     try:
-        file = BytesIO(b"%b%b\n%b" % (header.encode(), b" ".join(sizes.split()), body))
+        file = BytesIO(b"%b%b%b\n" % (header.encode(), b" ".join(sizes.split()), body))
         matrix = sparse.coo_array(mmread(file, spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise ModelError(str(error)) from error
@@ -72,13 +72,9 @@ def read_market(content: bytes) -> sparse.coo_array:
     return matrix
 
 
-def _end(pattern: re.Pattern[bytes], text: bytes, start: int) -> int:
-    return found.end() if (found := pattern.match(text, start)) else start
-
-
 def _sizes(line: str, number: int, layout: str, symmetry: str) -> tuple[tuple[int, int], int]:
     """The shape, and the number of entries that must follow."""
-    if not line or line.startswith("%"):
+    if not line:
         raise ModelError("is truncated: it ends before the line of sizes")
     wanted = ["rows", "columns"] + ["entries"] * (layout == "coordinate")
     if not re.fullmatch(r"[ \t]+".join([r"[0-9]{1,99}"] * len(wanted)), line):
@@ -99,27 +95,22 @@ def _sizes(line: str, number: int, layout: str, symmetry: str) -> tuple[tuple[in
 
 def _checked_entries(body: bytes, number: int, layout: str, field: str, entries: int) -> bytes:
     """The lines after line `number`, which must be `entries` entries, as SciPy can read them."""
-    indices = [("a row", b"[0-9]++"), ("a column", b"[0-9]++")] * (layout == "coordinate")
-    names, patterns = zip(*indices, *[_FIELDS[field]] * (field != "pattern"), strict=True)
-    spaced = rb"[ \t]*+%b[ \t]*+\n"
-    plain = re.compile(b"(?:%b)*+" % (spaced % rb"[ \t]++".join(patterns)))
-    extreme = re.compile(spaced % rb"[ \t]++".join([*patterns[:-1], _ANY_REAL]))
-    end, found = 0, body.count(b"\n")
-    while (start := _end(plain, body, end)) < len(body):
-        if (end := _end(_NOTES, body, start)) > start:
-            found -= body.count(b"\n", start, end)
-            continue
-        line = body[start : (end := body.index(b"\n", start) + 1)]
+    indices = [("a row", b"[0-9]+"), ("a column", b"[0-9]+")] * (layout == "coordinate")
+    names, patterns = zip(*indices, *_FIELDS[field], strict=True)
+    found, extreme = body.count(b"\n"), rb"[ \t]+".join([*patterns[:-1], _ANY_REAL])
+    for odd in re.finditer(rb"\n(?![ \t]*%b[ \t]*(?:\n|\Z))(.*)" % rb"[ \t]+".join(patterns), body):
+        found -= not (line := odd[1].strip(b" \t"))
         try:
-            if field != "real" or not extreme.fullmatch(line):
+            if line and (field != "real" or not re.fullmatch(extreme, line)):
                 raise ValueError(f"should be just {', '.join(names)}")
-            to_float(Decimal(line.split()[-1].decode()))
+            for word in line.decode().split()[-1:]:
+                to_float(Decimal(word), word)
         except ValueError as error:
-            number += body.count(b"\n", 0, end)
-            shown = line.strip()[:80].decode(errors="replace")
-            raise ModelError(f"line {number}: {shown!r} {error}") from None
+            number += body.count(b"\n", 0, odd.end())
+            shown = line[:80].decode(errors="replace")
+            raise ModelError(f"line {number}: {shown!r} {error.args[0]}") from None
     if found > entries:
         raise ModelError(f"holds more than the {entries} entries that it declares")
     if found < entries:
         raise ModelError(f"is truncated: it declares {entries} entries but holds {found}")
-    return re.sub(rb"%.*", b"", body).replace(b"+", b"")
+    return body.replace(b"+", b"")

@@ -6,22 +6,35 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BytesIO
 from itertools import chain, islice, takewhile
-from pathlib import Path
 from statistics import multimode
 from typing import Any, NamedTuple
 
 from betheopt.foundations.errors import ModelError
 from betheopt.io.cells import is_name, is_number
 
-_DELIMITERS = "\t;, "  # in order of preference
-_VOTERS = 20
+_DELIMITERS = "\t;,| "  # in order of preference
+_VOTERS = 20  # rows
+
+
+class Options(NamedTuple):
+    """Those of `read_matrix`. `delimiter` is the one in use, which may be `guessed`."""
+
+    header: bool | None
+    label_columns: int | None
+    footer_rows: int | None
+    footer_columns: int | None
+    decimal: str | None
+    edges: bool | None
+    delimiter: str | None
+    guessed: bool
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
-    quoted: bool  # The file marks the cells as text, whatever they spell.
+    quoted: tuple[bool, bool]  # Whether the file marks the first and the last cell as text.
     marked: bool = False  # The line starts as a comment does.
 
 
@@ -34,9 +47,26 @@ def split_text(
     lines = list(enumerate(text.split("\n"), start=1))[skip_rows:]
     if delimiter is None:
         delimiter = _elect_delimiter(lines, _DELIMITERS.replace("," if decimal == "," else "", ""))
-    elif len(delimiter) != 1 or delimiter in '"\r\n':
+    elif len(delimiter) > 1 or delimiter in ('"', "\r", "\n"):
         raise ModelError(f"delimiter={delimiter!r} must be one character, and not a quote")
-    return _without_comments(list(_rows(lines, delimiter)), delimiter), delimiter
+    rows = list(_rows(lines, delimiter or " "))
+    for row in () if delimiter else rows:
+        row.cells[:] = chain(*(cell if cell.isdecimal() else [cell] for cell in row.cells))
+    return _without_comments(rows, delimiter or " "), delimiter
+
+
+def below_titles(rows: list[Row], delimiter: str | None) -> list[Row]:
+    """The rows from the first that is more than one piece of text."""
+    width = usual_width(rows)
+    for start, (_, cells, *_) in enumerate(rows):
+        filled = [cell for cell in cells if cell]
+        if delimiter in (" ", "") and len(cells) not in (width - 1, width):
+            title = is_name(filled[0]) and is_name(filled[-1])
+        else:
+            title = len(filled) == 1 and is_name(filled[0]) and width > (1 if cells[0] else 2)
+        if not title:
+            return rows[start:]
+    raise ModelError("holds no rows of numbers")
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -60,7 +90,7 @@ def _rows(lines: list[tuple[int, str]], delimiter: str) -> Iterator[Row]:
             raise ModelError(f"line {number} has a stray quote or a huge cell ({error})") from error
         ends = line.strip(delimiter + " \n")
         if any(cells):
-            yield Row(number, cells, ends[:1] == ends[-1:] == '"', marked)
+            yield Row(number, cells, (ends[:1] == '"', ends[-1:] == '"'), marked)
 
 
 def _elect_delimiter(lines: list[tuple[int, str]], candidates: str) -> str:
@@ -75,7 +105,8 @@ def _elect_delimiter(lines: list[tuple[int, str]], candidates: str) -> str:
                 if row.cells[1:] and any(numbers) and not (row.marked and numbers.count(False) > 1):
                     leftovers[row.line][candidate] = numbers.count(False)
     votes = Counter(min(texts, key=texts.__getitem__) for texts in leftovers.values())
-    return max(candidates, key=votes.__getitem__)
+    first = next((line for _, line in lines if re.match(r"\s*[^#%\s].*[\t;,|]", line)), " ")
+    return max(candidates, key=lambda candidate: (votes[candidate], candidate in first))
 
 
 def _without_comments(rows: list[Row], delimiter: str) -> list[Row]:
@@ -105,32 +136,40 @@ def _without_comments(rows: list[Row], delimiter: str) -> list[Row]:
     return [row for row in rows if row.line in kept]
 
 
-def read_workbook(path: Path, skip_rows: int, sheet: str | None) -> list[Row]:
+def read_workbook(content: bytes, skip_rows: int, sheet: str | None) -> list[Row]:
     """The rows of one worksheet. Formulas give the values saved with them."""
     try:
-        from openpyxl import load_workbook
+        from python_calamine import CalamineError, load_workbook
     except ImportError as error:
-        raise ModelError("reading .xlsx needs openpyxl, of the 'excel' extra") from error
-    with path.open("rb") as file:
-        try:
-            book = load_workbook(file, read_only=True, data_only=True)
-            sheets = {s.title: _sheet_rows(s) for s in book.worksheets if sheet in (None, s.title)}
-        except Exception as error:  # openpyxl lets every kind of zip and XML error through
-            raise ModelError(f"is damaged, or not an .xlsx workbook ({error})") from error
-    if not sheets:
-        raise ModelError(f"sheet={sheet!r} is not one of {book.sheetnames}")
-    filled = [name for name in sheets if any(any(map(is_number, r.cells)) for r in sheets[name])]
+        raise ModelError("a workbook needs python-calamine, of the 'excel' extra") from error
+    try:
+        book = load_workbook(BytesIO(content))
+        names = [name for name in book.sheet_names if sheet in (None, name)]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    except CalamineError as error:
+        raise ModelError(
+            f"is damaged, locked, or not an .xlsx, .xls or .ods file ({error})"
+        ) from error
+    if not names:
+        raise ModelError(f"sheet={sheet!r} is not one of {book.sheet_names}")
+    tables = {
+        own.name: [*_sheet_rows(own.to_python(False, preserve_errors=True))] for own in sheets
+    }
+    filled = [name for name in names if any(any(map(is_number, r.cells)) for r in tables[name])]
     if len(filled) > 1:
         raise ModelError(f"has numbers on {filled}; choose one, as in sheet={filled[0]!r}")
-    return [row for name in filled for row in sheets[name] if row.line > skip_rows]
+    return [row for row in tables[(filled or names)[0]] if row.line > skip_rows]
 
 
-def _sheet_rows(worksheet: Any) -> list[Row]:
-    worksheet.reset_dimensions()  # Some programs declare too few cells, or far too many.
-    rows = []
-    for line, values in enumerate(worksheet.values, start=1):
-        if any(cells := ["" if value is None else str(value).strip() for value in values]):
-            rows.append(Row(line, cells, all(isinstance(value, str | None) for value in values)))
-    # A workbook does not store the empty cells that end a row.
-    width = max((len(row.cells) for row in rows), default=0)
-    return [row._replace(cells=row.cells + [""] * (width - len(row.cells))) for row in rows]
+def _sheet_rows(values: list[list[Any]]) -> Iterator[Row]:
+    for line, row in enumerate(values, start=1):
+        cells = [
+            str(cell).removesuffix(".0")
+            if isinstance(cell, float)
+            else str(getattr(cell, "value", cell)).strip()
+            for cell in row
+        ]
+        if texts := [
+            isinstance(value, str) for value, cell in zip(row, cells, strict=True) if cell
+        ]:
+            yield Row(line, cells, (texts[0], texts[-1]))

@@ -1,179 +1,231 @@
-"""Tell a table's header, labels and totals from its data."""
+"""Tell a table's header, labels and totals from its data.
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import takewhile
+Text is a label. A row or column of numbers is data only if nothing sets it apart from the others.
+Otherwise the reader asks, so a doubt stops the reading and never drops data.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError
-from betheopt.io import doubts
-from betheopt.io.block import TextBlock, read_numbers, table_rows, to_block
-from betheopt.io.cells import is_name, is_number
-from betheopt.io.grid import Row
+from betheopt.io.cells import is_name, is_number, is_text, numbers, preview
+from betheopt.io.rows import Options, Row, usual_width
 
-_CEILING = 1e300  # lets huge integers be compared and summed as floats
+_TOTAL = re.compile(
+    r"(?i)(.*[\W_])?(grand|sub|row|col)?(total|sum)s?([\W_].*)?|all|mean|average|gesamt|summe"
+)
+_IDENTIFIER = re.compile(
+    r"(?i)(.*[\W_])?id|#? ?(index|name|label|code|number|no\.?|row|site|species|year|)|unnamed: 0"
+)
+_MARKED_CORNER = re.compile(r"#.*(\b[Ii]d|ID)")  # such as QIIME's "#OTU ID", which leaves no doubt
+_EDGES = "pass edges=True if each line is a row, a column and perhaps a weight"
 
 
-def read_table(
-    rows: list[Row],
-    delimiter: str | None,
-    header: bool | None,
-    label_columns: int | None,
-    footer_rows: int | None,
-    footer_columns: int | None,
-    decimal: str | None,
-) -> pd.DataFrame:
-    """The labelled matrix in some rows. The options are those of `read_matrix`."""
-    rows = table_rows(rows, delimiter, footer_rows or 0)
-    if header is not False and _lacks_corner(rows, header, label_columns):
-        rows = [rows[0]._replace(cells=["", *rows[0].cells]), *rows[1:]]
-    block = to_block(rows)
-    block = block[:, : max(len(block.columns) - (footer_columns or 0), 0)]
-    if not block.cells.size:
-        raise ModelError(f"footer_columns={footer_columns} leaves no columns")
-    quoted = rows[0].quoted and not any(row.quoted for row in rows[1:])
-    top = int(_has_header(block.cells, quoted) if header is None else header)
-    left = _count_labels(block.cells, top) if label_columns is None else label_columns
-    names, labels, body = block[:top, left:], block[top:, :left], block[top:, left:]
-    if not body.cells.size:
+def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
+    """The labelled matrix in some rows, which have no titles or footer."""
+    block = to_block(rows, options)
+    cells, quoted = block.to_numpy(), np.array([row.quoted for row in rows])
+    top = int(_has_header(cells, quoted[:, 1]) if options.header is None else options.header)
+    if (left := options.label_columns) is None:
+        unnamed = top and (not cells[0, 0] or _MARKED_CORNER.fullmatch(cells[0, 0]))
+        left = len(list(takewhile(is_text, cells[top:].T))) or int(bool(unnamed))
+    if not cells[top:, left:].size:
         raise ModelError(
-            f"holds no numbers when read with header={bool(top)} and label_columns={left}; "
-            f"line {block.lines[-1]} has the cells [{_preview(block.cells[-1])[:80]}]"
-            + (". If it is split wrongly, pass delimiter=" if delimiter else "")
+            f"holds no numbers when read with header={bool(top)} and label_columns={left}; line "
+            f"{block.index[-1]} has the cells [{preview(cells[-1])}]. If it is split wrongly, "
+            f"pass delimiter=; or {_EDGES}"
         )
-
-    values = read_numbers(body, decimal, delimiter, partial(_advice, body, top, left))
-    floats = values.clip(-_CEILING, _CEILING).astype(np.float64)
-    questions: list[str] = []
-    if header is None:
-        questions += _header_doubts(names, body, floats)
-    if label_columns is None:
-        questions += _label_doubts(names, body, floats, left)
-    if footer_rows is None:
-        questions += _total_doubts("line", "footer_rows", body.lines, labels.cells, floats)
-    if footer_columns is None:
-        questions += _total_doubts(
-            "column", "footer_columns", body.columns, names.cells.T, floats.T
+    values = values_in(block, top, left, options)
+    floats = values.clip(-1e300, 1e300).astype(np.float64)  # Huge integers are only compared.
+    if doubts := list(_doubts(block, floats, (quoted[top:] == [True, False]).all(), options)):
+        raise ModelError(". Also, ".join(doubts))
+    labels, index = cells[top:, :left].copy(), None
+    if left:
+        for above, row in pairwise(labels):  # An outer label is written once for all its rows.
+            row[: np.argmax(row != "")] = above[: np.argmax(row != "")]
+        index = pd.MultiIndex.from_arrays(
+            [*labels.T], names=[c or None for c in cells[0, :left] * top]
         )
-    if questions:
-        raise ModelError(". Also, ".join(questions))
-    corner = [name or None for name in block.cells[0, :left]] if top else [None] * left
-    index, columns = _index(labels.cells.T, corner), _index(names.cells, [None])
-    return pd.DataFrame(values, index, columns, dtype=values.dtype)
+        index = index if left > 1 else index.get_level_values(0)
+    return pd.DataFrame(values, index, cells[0, left:].tolist() if top else None, values.dtype)
 
 
-def _index(levels: np.ndarray, names: Sequence[str | None]) -> pd.Index | None:
-    if len(levels) > 1:
-        return pd.MultiIndex.from_arrays(levels.tolist(), names=names)
-    return pd.Index(levels[0].tolist(), name=names[0]) if len(levels) else None
+def to_block(rows: list[Row], options: Options) -> pd.DataFrame:
+    """The cells by line and column, less empty columns at either side. Absent cells are empty."""
+    table = [row.cells for row in rows]
+    if options.header is not False and len(rows) > 1 and len(table[0]) + 1 == len(table[1]):
+        # R writes no cell above the row labels.
+        named = _is_labels(table[0]) and _is_labels([cells[0] for cells in table[1:]])
+        sure = options.header or named or all(rows[0].quoted)
+        if table[1][-1] and (sure if options.label_columns is None else options.label_columns):
+            rows = [rows[0]._replace(cells=["", *table[0]]), *rows[1:]]
+    width = usual_width(rows)
+    for line, cells, *_ in (row for row in rows if any(row.cells[width:])):
+        column = next(k for k in range(width, len(cells)) if cells[k])
+        raise ModelError(
+            f"line {line}, column {column + 1}: {cells[column][:40]!r} lies beyond the {width} "
+            "columns of the other lines; if notes surround the table, leave them out with "
+            "skip_rows=N or footer_rows=N"
+        )
+    padded = np.array([(row.cells + [""] * width)[:width] for row in rows], dtype=object)
+    used = [column for column in range(width) if any(padded[:, column])]
+    if (stop := used[-1] + 1 - (options.footer_columns or 0)) <= used[0]:
+        raise ModelError(f"footer_columns={options.footer_columns} leaves no columns")
+    block = pd.DataFrame(padded, [row.line for row in rows], range(1, width + 1), object)
+    return block.iloc[:, used[0] : stop]
 
 
-def _is_text(cells: Sequence[str] | np.ndarray) -> bool:
-    return not any(map(is_number, cells)) and any(map(is_name, cells))
+def _is_labels(cells: Any) -> bool:
+    """Whether the cells are text, or the default labels of pandas or R: 0, 1, ... or 1, 2, ..."""
+    return is_text(cells) or [*cells] in ([*map(str, range(k, k + len(cells)))] for k in (0, 1))
 
 
-def _is_labels(cells: Sequence[str] | np.ndarray) -> bool:
-    return _is_text(cells) or doubts.counts_up(cells)
-
-
-def _lacks_corner(rows: list[Row], header: bool | None, label_columns: int | None) -> bool:
-    """Whether the first row is a header as R writes it, with no cell above the row labels."""
-    names, below = rows[0].cells, [row.cells for row in rows[1:]]
-    if not below or len(names) + 1 != len(below[0]) or not below[0][-1]:
-        return False
-    if label_columns is not None:
-        return label_columns > 0
-    if header or rows[0].quoted:
-        return True
-    return _is_labels(names) and _is_labels([cells[0] for cells in below])
-
-
-def _has_header(cells: np.ndarray, quoted: bool) -> bool:
+def _has_header(cells: np.ndarray, quoted: np.ndarray) -> bool:
     """Whether the first row is text, or numbers that the file itself marks as names."""
-    first, side = cells[0], cells[1:, 0]
-    if doubts.MARKED_CORNER.fullmatch(first[0]):
-        return True
-    if _is_text(first) and (len(first) == 1 or _is_text(first[1:])):
+    first, side, marked = cells[0], cells[1:, 0], quoted[0] and not quoted[1:].any()
+    if _MARKED_CORNER.fullmatch(first[0]) or (is_text(first) and is_text(first[len(first) > 1 :])):
         return True
     if len(set(first)) < len(first) or not len(side):
         return False
-    if not first[0]:
-        # An empty corner could also be a missing value, so the labels must bear it out.
-        return quoted or _is_text(side) or (doubts.counts_up(side) and _is_labels(first[1:]))
-    return quoted and all(map(str.isdigit, first[1:])) and "," not in first[0]
+    if not first[0]:  # That could also be a missing value, so the labels must bear it out.
+        return marked or is_text(side) or (_is_labels(side) and _is_labels(first[1:]))
+    return marked and all(map(str.isdigit, first[1:])) and "," not in first[0]
 
 
-def _count_labels(cells: np.ndarray, top: int) -> int:
-    """The columns of text on the left, or else one column that the header shows to be labels."""
-    text_columns, corner = len(list(takewhile(_is_text, cells[top:].T))), cells[0, 0]
-    return text_columns or top * bool(not corner or doubts.MARKED_CORNER.fullmatch(corner))
+def values_in(block: pd.DataFrame, top: int, left: int, options: Options) -> np.ndarray:
+    """The values below and beside the labels. A bad cell may be a sign of more labels or notes."""
+    cells = block.to_numpy()[top:, left:]
+    try:
+        return numbers(cells.ravel(), options.decimal, options.delimiter).reshape(cells.shape)
+    except ValueError as error:
+        fault, cell = error.args
+    row, column = divmod(cells.ravel().tolist().index(cell), cells.shape[1])
+    line, advice = block.index[top + row], ""
+    if is_text(cells[:, column]) and len(cells) > 1 and column:
+        advice = f". To leave that column out, pass footer_columns={cells.shape[1] - column}"
+    elif row == 0 and top and not any(map(is_number, cells[0])):
+        advice = f". A header must be one line; if it is this one, pass skip_rows={line - 1}"
+    elif row == 0 and not top:
+        advice = f". If that line is the header, pass header=True; if a title, skip_rows={line}"
+    elif row == len(cells) - 1:
+        advice = ". If that line holds totals or a note, pass footer_rows=1"
+    if column == 0 and is_name(cell) and not options.edges:
+        advice += f". If that column holds labels, pass label_columns={left + 1}"
+    shown = f": {cell[:40]!r}" * bool(cell)
+    raise ModelError(f"line {line}, column {block.columns[left + column]}{shown} {fault}{advice}")
 
 
-def _advice(body: TextBlock, top: int, left: int, row: int, column: int) -> str:
-    """The option that would help, if a bad cell seems to belong to something other than data."""
-    across, down, line = body.cells[row], body.cells[:, column], body.lines[row]
-    if _is_text(down) and len(down) > 1:
-        if column == 0:
-            return f". If that column holds labels, pass label_columns={left + 1}"
-        return f". To leave that column out, pass footer_columns={len(across) - column}"
-    if row == 0 and top and not any(map(is_number, across)):
-        return f". A header must be one line; if it is this one, pass skip_rows={line - 1}"
-    if row == 0 and not top:
-        return f". If that line is the header, pass header=True; if a title, skip_rows={line}"
-    if row == len(down) - 1:
-        return ". If that line holds totals or a note, pass footer_rows=1"
-    if column == left == 0:
-        return ". If that column holds labels, pass label_columns=1"
-    return ""
-
-
-def _header_doubts(names: TextBlock, body: TextBlock, values: np.ndarray) -> Iterator[str]:
-    if not names.cells.size and doubts.starts_with_labels(values):
+def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options) -> Iterator[str]:
+    """A question on each side of the numbers that stands out, and that no option has settled."""
+    cells, (top, left) = block.to_numpy(), np.subtract(block.shape, values.shape)
+    lines, columns, body = block.index[top:], block.columns[left:], cells[top:, left:]
+    labels = [" ".join(filter(None, label)) for label in cells[top:, :left]] if left else []
+    names = cells[0, left:].tolist() * top
+    if options.guessed and _may_be_unseparated(body):
         yield (
-            f"line {body.lines[0]} ({_preview(body.cells[0])}) may name the columns; "
-            "pass header=True if so, or header=False if it is data"
+            f"line {lines[0]} ({preview(body[0])}) may be digits with no separator; pass "
+            f"delimiter='' if each digit is a cell, or delimiter={options.delimiter!r} if not"
         )
-    for column in np.flatnonzero(names.cells == "")[:1]:
+    if options.edges is None and options.label_columns is None and _may_be_edges(cells[top:]):
+        yield f"this may be a list of edges; {_EDGES}, or edges=False if it is a matrix"
+    if options.header is None and not top:
+        sign = "has no names above it, though the rows have names" * is_text(labels)
+        if sign := sign or _sign(values, labels):
+            yield (
+                f"line {lines[0]} ({preview(cells[0])}) {sign}; pass header=True if it names the "
+                "columns, or header=False if it is data"
+            )
+    elif options.header is None and "" in names:
         yield (
-            f"{names.describe(0, column)} has no name; pass header=True if that line is the "
-            f"header, or skip_rows={names.lines[0]} if it is a title"
+            f"line {block.index[0]}, column {columns[names.index('')]} has no name; pass "
+            f"header=True if that is the header, or skip_rows={block.index[0]} if it is a title"
         )
+    if options.label_columns is None:
+        sign = "is marked as text" * (bool(quoted) and not left) or _sign(values.T, names, not left)
+        if sign:
+            yield (
+                f"column {columns[0]} ({preview(body[:, 0])}) {sign}; pass "
+                f"label_columns={left + 1} if it names the rows, or label_columns={left} if not"
+            )
+        elif left > 1:
+            yield f"the first {left} columns hold text; pass label_columns={left} if all are labels"
+    for noun, option, places, own, sums in (
+        ("line", "footer_rows", lines, labels, values),
+        ("column", "footer_columns", columns, names, values.T),
+    ):
+        if getattr(options, option) is not None:
+            continue
+        if totals := [k for k, name in enumerate(own) if _TOTAL.fullmatch(name)]:
+            count = len(places) - totals[0]
+            remedy = (
+                f"pass {option}={count} to leave it out" if count == len(totals) else "remove it"
+            )
+            yield (
+                f"{noun} {places[totals[0]]} ({own[totals[0]]!r}) is labelled as totals; {remedy}, "
+                f"or pass {option}=0 if it is data"
+            )
+        elif sign := _sign(sums[::-1], own[::-1], False):
+            yield f"{noun} {places[-1]} {sign}; pass {option}=1 to drop it, or {option}=0 if data"
 
 
-def _label_doubts(
-    names: TextBlock, body: TextBlock, values: np.ndarray, left: int
-) -> Iterator[str]:
-    named = names.cells.size and not left and doubts.IDENTIFIER.fullmatch(names.cells[0, 0])
-    if named or doubts.starts_with_labels(values.T):
-        yield (
-            f"column {body.columns[0]} ({_preview(body.cells[:, 0])}) may name the rows; "
-            f"pass label_columns={left + 1} if so, or label_columns={left} if it is data"
-        )
-    elif left > 1:
-        yield f"the first {left} columns hold text; pass label_columns={left} if all are labels"
+def _sign(values: Floats, names: list[str], expected: bool = True) -> str:
+    """What sets the first row apart from the others, if anything does.
+
+    Each sign is rare in a row that is drawn as the others are. The weaker ones count only where
+    labels are `expected`, and none have been found.
+    """
+    if names and _IDENTIFIER.fullmatch(names[0]):
+        return f"is called {names[0]!r}" if names[0] else "has no name"
+    if len(names) > 2 and is_name(names[0]) and all(map(is_number, names[1:])):
+        return f"is called {names[0]!r}, where the others are numbered"
+    line, rest, size = values[0], values[1:], values.shape[1]
+    if size < 2 or values.size < 6 or not rest.size or np.isin(values, (0, 1)).all():
+        return ""
+    whole = values % 1 == 0
+    slack = 0 if whole.all() else 0.02  # Fractions are often summed before they are rounded.
+    exceeds = (np.abs(line) > (1 + slack) * np.abs(rest).max(axis=0)).any()
+    if exceeds and np.allclose(rest.sum(axis=0), line, rtol=slack, atol=0):
+        return "is the sum of the others"
+    if not whole[0].all() or np.array_equal(values, values.T):
+        return ""
+    counts = (np.diff(values) == 1 if size < 7 else np.diff(values) > 0).all(axis=1)
+    from_start = len(rest) > 1 and line[0] in ((0, 1) if size > 2 else (0,) * expected)
+    years, top = (values >= 1800) & (values <= 2100), np.abs(rest).max()
+    ordered = np.sort(values)
+    distinct = ((np.diff(ordered, prepend=-np.inf) > 0) & (ordered % 1 == 0)).sum(axis=1)
+    signs = {
+        "counts up": counts[0] and counts[1:].mean() < 0.5 and (size > 3 or from_start),
+        "looks like years": years[0].all() and not years[1:].all(axis=1).any(),
+        "is far above the others": (expected or top == 1) and (line > 2 * top).mean() > 0.5,
+        "alone has distinct whole numbers": expected
+        and distinct[0] == size >= 2 * max(distinct[1:]),
+    }
+    return next((sign for sign, holds in signs.items() if holds), "")
 
 
-def _total_doubts(
-    noun: str, option: str, places: np.ndarray, labels: np.ndarray, values: np.ndarray
-) -> Iterator[str]:
-    """Doubts on the rows of `values`, which the file knows as `noun` and numbers as `places`."""
-    named = [i for i, label in enumerate(labels) if any(map(doubts.TOTAL.fullmatch, label))]
-    if named:
-        count = len(places) - named[0]
-        remedy = f"pass {option}={count} to leave it out" if count == len(named) else "remove it"
-        label = " ".join(filter(None, labels[named[0]]))
-        yield (
-            f"{noun} {places[named[0]]} ({label!r}) is labelled as totals; "
-            f"{remedy}, or pass {option}=0 if it is data"
-        )
-    elif doubts.ends_with_totals(values):
-        yield (
-            f"{noun} {places[-1]} is the sum of the {noun}s before it; "
-            f"pass {option}=1 if it holds totals, or {option}=0 if it is data"
-        )
+def _may_be_unseparated(body: np.ndarray) -> bool:
+    """Whether the first column has equally long runs of digits, which stand alone or are 0/1."""
+    run = rf"\d{{{max(len(body[0, 0]), 2)}}}" if body.shape[1] == 1 else "[01]{3,}"
+    return len(body) > 1 and all(re.fullmatch(run, cell) for cell in body[:, 0])
 
 
-def _preview(cells: np.ndarray) -> str:
-    return ", ".join([*cells[:3], "..."] if len(cells) > 3 else cells)
+def _may_be_edges(cells: np.ndarray) -> bool:
+    """Whether the first two columns of a narrow table pair up names or numbers that recur."""
+    (rows, width), ends = cells.shape, cells[:, :2]
+    if width not in (2, 3) or rows < 3 or set(cells.flat) <= {"0", "1"}:
+        return False
+    if not all(is_text(end) or all(map(str.isdecimal, end)) for end in ends.T):
+        return False
+    distinct = len(set(map(tuple, ends))) == rows
+    if is_text(ends[:, 0]):
+        return len(set(ends[:, 0])) < rows or is_text(ends[:, 1])
+    # A short list shows itself by fractional weights, or by keeping each row's edges together.
+    grouped = any(1 < len(set(end)) == 1 + (end[1:] != end[:-1]).sum() < rows - 1 for end in ends.T)
+    weighted = not all(map(str.isdecimal, cells[:, -1]))
+    return (distinct and (rows > 5 or grouped or weighted)) or (grouped and rows > 7)

@@ -83,7 +83,7 @@ def test_spellings_of_a_bare_matrix(read, text):
     ],
 )
 def test_labels_that_the_file_makes_plain(read, text, index, columns):
-    table = read(text)
+    table = read(text, header=False if columns == [0, 1, 2] else None)
     assert (table.values.tolist(), [*table.index], [*table.columns]) == (PRESENCE, index, columns)
 
 
@@ -120,10 +120,17 @@ def test_plain_matrices_are_data(read, rows):
         ("#NAME,a,b,c\n41,1,0,1\n7,1,1,0", {"label_columns": 1}),
         ("1998,1,0,1\n2003,1,1,0", {"label_columns": 1}),
         ("id,a,b,c\n41,1,0,1\n7,1,1,0", {"label_columns": 1}),
-        ("x,p,,1,0,1\ny,q,rare,1,1,0", {"label_columns": 3}),
+        ("x,p,,1,0,1\ny,q,rare,1,1,0", {"label_columns": 3, "header": False}),
+        ("x,1,0,1\ny,1,1,0", {"header": False}),
+        ("order,#,a,b,c\nx,1,1,0,1\ny,1,1,1,0", {"label_columns": 2}),
+        ('"2" 1 0 1\n"1" 1 1 0', {"label_columns": 1}),
+        ("21,4,13\n1,0,1\n1,1,0", {"header": True}),
+        ("1,0,1,17\n1,1,0,40", {"footer_columns": 1}),
+        ("101\n110", {"delimiter": ""}),
+        ("ann 101\nbob 110", {"delimiter": "", "header": False}),
         ("1,0,1\n1,1,0\n2,1,1", {"footer_rows": 1}),
-        ("x,1,0,1\ny,1,1,0\n,2,1,1", {"footer_rows": 1}),
-        ("x,1,0,1\ny,1,1,0\nGrand total,9,9,9", {"footer_rows": 1}),
+        ("x,1,0,1\ny,1,1,0\n,9,1,1", {"footer_rows": 1, "header": False}),
+        (",a,b,c\nx,1,0,1\ny,1,1,0\nGrand total,9,9,9", {"footer_rows": 1}),
         ("1,0,1\n1,1,0\nSource: a survey", {"footer_rows": 1}),
         ("1,0,1,2\n1,1,0,2", {"footer_columns": 1}),
         ("a,b,c,note\n1,0,1,seen\n1,1,0,", {"footer_columns": 1}),
@@ -135,7 +142,7 @@ def test_plain_matrices_are_data(read, rows):
 def test_a_doubt_names_the_option_that_settles_it(read, text, options):
     with pytest.raises(ModelError) as caught:
         read(text)
-    assert all(f"{name}={value}" in str(caught.value) for name, value in options.items())
+    assert all(f"{name}={value!r}" in str(caught.value) for name, value in options.items())
     assert read(text, **options).values.tolist() == PRESENCE
 
 
@@ -209,7 +216,7 @@ def test_whole_numbers_stay_exact(read, whole, dtype):
 def test_text_options(read):
     assert read("1,250\n2", decimal=",").values.tolist() == [[1.25], [2]]
     assert read("1|0|1\n1|1|0", delimiter="|").values.tolist() == PRESENCE
-    assert read("é,1".encode("cp1252"), encoding="cp1252").index[0] == "é"
+    assert read("é,1".encode("cp1252"), encoding="cp1252", header=False).index[0] == "é"
     with pytest.raises(ModelError, match="encoding="):
         read("é,1".encode("cp1252"))
 
@@ -253,6 +260,63 @@ def test_workbooks(tmp_path, read):
             read_matrix(path, **options)
     with pytest.raises(ModelError, match="damaged"):
         read(path.read_bytes()[:-100], "cut.xlsx")
+
+
+def test_each_answer_leads_to_the_next_question(read):
+    text = "order,genus,#,21,4,13\nbees,Apis,1,1,0,1\nflies,Musca,1,1,1,0"
+    with pytest.raises(ModelError, match="header=True"):
+        read(text, label_columns=3)
+    with pytest.raises(ModelError, match="label_columns=3"):
+        read(text, header=True)
+    assert read(text, header=True, label_columns=3).values.tolist() == PRESENCE
+
+
+def test_merged_labels_come_back_whole(tmp_path):
+    index = pd.MultiIndex.from_product(
+        [["n", "s"], ["f", "h"], ["a", "b"]], names=["area", "kind", "plot"]
+    )
+    frame = pd.DataFrame(np.eye(8, 2, dtype=int), index, ["emperor", "tiger"])
+    frame.to_excel(tmp_path / "moths.xlsx")
+    pd.testing.assert_frame_equal(read_matrix(tmp_path / "moths.xlsx", label_columns=3), frame)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("% bip unweighted\n% 4 2 3\n1 1\n1 10\n2 1\n2 9", {}),
+        ("2,9,1\n2,1,1\n1,1,1\n1,10,1", {}),
+        ("left;right;score\nx;a;1\ny;a;1,0\ny;b;1\nx;c;1", {}),
+        ("ann,7,1\nbob,7,1\nann,9,1\nbob,8,1", {}),
+        ("who,what\nx,a\ny,a\ny,b\nx,c", {"header": True}),
+    ],
+)
+def test_lists_of_edges_are_read_when_asked(read, text, options):
+    with pytest.raises(ModelError, match="edges=True"):
+        read(text)
+    matrix = read(text, edges=True, **options)
+    assert matrix.toarray().tolist() == PRESENCE
+    assert (len(matrix.index), len(matrix.columns)) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,2\n1,3\n1,2", "line 3 repeats"),
+        ("1,2,1\n,3,1", "line 2 does not name"),
+        ("1,2,1\n1,3,\n2,2,1", "line 2, column 3 is empty"),
+        ("1,2,1,1999", "footer_columns"),
+        ("x,a\ny,b", "header=False"),
+    ],
+)
+def test_faults_in_lists_of_edges(read, text, message):
+    with pytest.raises(ModelError, match=message):
+        read(text, edges=True)
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods"])
+def test_every_workbook_goes_to_the_same_reader(read, suffix):
+    with pytest.raises(ModelError, match=r"not an \.xlsx, \.xls or \.ods"):
+        read(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504), f"old.{suffix}")
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "npy", "mtx", "mtx.gz"])
