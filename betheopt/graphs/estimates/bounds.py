@@ -1,13 +1,14 @@
 """Lower and upper bounds on the true log Z of a factor graph."""
 
 import math
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, as_count
 from betheopt.foundations.clock import checked_seconds
-from betheopt.foundations.errors import ModelError
+from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Bounds
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.counting.buckets import bucket_tree
@@ -15,19 +16,22 @@ from betheopt.graphs.counting.contraction import MAX_TABLE
 from betheopt.graphs.counting.elimination import log_z_within
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
+from betheopt.graphs.messages.beliefs import reweighted, upper_bound
 from betheopt.graphs.messages.multistart import Multistart
+from betheopt.graphs.messages.propagation import propagate
 from betheopt.graphs.messages.result import FOREST, bound_theorem
 from betheopt.graphs.messages.starts import heavy_states, mean_field, point_mass
+from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import Core, presolved
 from betheopt.graphs.presolve.support import Infeasible
-from betheopt.graphs.programs.reweighting import reweighted_bound
 
 EXACT_SECONDS = 2.0  # By default, an exact sum that takes this long is worth waiting for.
 _QUICK_SECONDS = 0.3
 _LOWER_SHARE = 0.3  # of the time
 _MEAN_FIELD_COST = 3_000  # nominal nanoseconds for one table entry, from a few starts
-_SWEEPS = 3_000
+_SWEEPS, _SWEEP_WORK = 3_000, 200_000_000  # for Z_B, and the entries for the reweighted messages
+_MAX_COLD_ENTRIES, _MAX_STARTED_ENTRIES = 25_000, 250_000  # in the reweighted cone program
 EXACT = "variable elimination, which is exact"
 REWEIGHTED = "the dual of the tree-reweighted free energy (Wainwright, Jaakkola and Willsky 2005)"
 MINI_BUCKETS = "weighted mini-buckets, by Hölder's inequality (Liu and Ihler 2011)"
@@ -89,7 +93,7 @@ def bracket(
     low = high = value, EXACT
     if buckets.tree.split.any() and value > -math.inf:
         low, high = lower_end(core, buckets, _LOWER_SHARE * budget), (value, MINI_BUCKETS)
-    return low, (reweighted_bound(core), REWEIGHTED) if upper == "reweighted" else high
+    return low, (_reweighted_bound(core), REWEIGHTED) if upper == "reweighted" else high
 
 
 def lower_end(core: Core, buckets: Elimination, budget: float) -> Bound:
@@ -121,3 +125,27 @@ def _starts(core: Core, buckets: Elimination, beliefs: Floats, budget: float) ->
     starts = [point_mass(core, states) for states in found if states is not None]
     starts += [] if core.has_zeros else [beliefs]
     return starts if hurried else sorted(starts, key=lambda start: -mean_field(core, start))
+
+
+def _reweighted_bound(core: Core) -> float:
+    """The dual bound at the cone program's multipliers, or at reweighted messages if lower.
+
+    The messages start the solver, and stand in for it if the program is too large.
+    """
+    core = reweighted(core)
+    sweeps = int(np.clip(_SWEEP_WORK // (core.size + 1), 20, 500))
+    run = propagate(core, np.zeros(core.flat.message_start[-1]), 1e-9, sweeps)
+    logs = core.normalised(log_beliefs(core.flat, run.messages))
+    cavities = logs[core.message_state] - run.messages
+    bound = upper_bound(core, cavities)
+    started = bool(run.settled.all())
+    if not 0 < core.size <= (_MAX_STARTED_ENTRIES if started else _MAX_COLD_ENTRIES):
+        return bound
+
+    from betheopt.graphs.programs.program import TangentProgram  # CVXPY is slow to import.
+
+    program = TangentProgram(core, cavities if started else None)
+    with suppress(ConvergenceError):  # Any multipliers give a bound, so the messages will do.
+        program.solve(logs, Settings())
+        bound = min(bound, upper_bound(core, program.solution(core, logs)[1]))
+    return bound

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betheopt.foundations import simd
-from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
 from betheopt.graphs.counting.passes import TINY
 from betheopt.graphs.messages.updates import (
@@ -142,6 +142,26 @@ def _fitted(flat: Flat, beliefs: Floats, cavities: Floats, tables: Floats) -> Fl
     out = np.empty((3, len(flat.schedule)))
     _fit_factors(flat, beliefs, cavities, out.T, tables, workspace(flat))
     return out
+
+
+def reweighted(core: Core) -> Core:
+    """The model with a concave entropy that is at least H(x) (Madiman and Tetali 2010).
+
+    Order the variables breadth first, and let each choose a parent at random among its earlier
+    factors. A factor counts as the largest chance that one of its children chooses it.
+    """
+    flat = core.flat
+    is_child = np.ones(len(flat.leg_variable))
+    is_child[flat.parent] = 0
+    choices = np.bincount(flat.leg_variable, is_child)[flat.leg_variable]
+    counting = np.maximum.reduceat(is_child / np.maximum(choices, 1), flat.leg_start[:-1])
+    # Factors that share a table and a counting number still share.
+    _, first, kind = np.unique(flat.table_start + 1j * counting, True, True)
+    sizes = flat.table_size[first]
+    logs = flat.log_tables[ranges(flat.table_start[first], sizes)] / counting[first].repeat(sizes)
+    core = core.replaced(log_tables=logs, table_start=offsets(sizes)[kind], counting=counting)
+    core.parent = flat.parent
+    return core
 
 
 def excess_entropy(core: Core) -> Floats:

@@ -51,6 +51,8 @@ class Multistart:
         self.core, self.settings, self.sweeps, self.damping = core, settings, sweeps, damping
         self.history: list[Step] = []
         self._clock = time.perf_counter()
+        # Beside zeros, a firmer start would take many sweeps to leave.
+        self._strength = 10.0 if core.has_zeros else 2 * core.magnitude + 40
         self._tried: list[tuple[Floats, Floats]] = []
         candidates = self._candidates()
         highest = safest = next(candidates)
@@ -91,11 +93,6 @@ class Multistart:
             for states in extreme_states(core):
                 if reached <= core.log_weight(states) > -np.inf:
                     yield self._judged(self._run_from(states, everywhere))
-
-    @property
-    def _strength(self) -> float:
-        """Beside zeros, a firmer start would take many sweeps to leave."""
-        return 10.0 if self.core.has_zeros else 2 * self.core.magnitude + 40
 
     def _run_from(self, states: Ints, parts: Mask) -> Propagated:
         leaning = leaning_to(self.core, states, self._strength)

@@ -27,19 +27,14 @@ from betheopt.graphs.presolve.core import Core
 
 _ENTRIES_PER_CALL = 20_000_000  # between returns to Python
 MESSAGE_RESOLUTION = 1e-13  # A smaller change in a log-message is round-off.
+# One function sweeps and says how often, and the other gives the log-messages.
+_Sweeper = tuple[Callable[[int, int], int], Callable[[], Floats]]
 
 
 class Propagated(NamedTuple):
     messages: Floats
     settled: Mask  # by part
     sweeps: int
-
-
-class _SweepKernel(NamedTuple):
-    """`advance(done, count)` sweeps and says how often. `messages()` gives the log-messages."""
-
-    advance: Callable[[int, int], int]
-    messages: Callable[[], Floats]
 
 
 def messages_from(core: Core, guess: Floats) -> Floats:
@@ -62,35 +57,33 @@ def propagate(
     tols = np.maximum(np.where(core.cycles <= 1, tol * 1e-4, tol), MESSAGE_RESOLUTION)
     spread = flat.spread.max(initial=0) * core.degrees.max(initial=0)
     if spread > MAX_SPREAD or not core.pairwise or flat.counting.min(initial=1) < 1:
-        sweeper = _in_logs(core, messages, active, tols, damping)
+        advance, result = _in_logs(core, messages, active, tols, damping)
     elif core.binary_pairwise and not damping:
-        sweeper = _in_odds(flat, messages, active, tols)
+        advance, result = _in_odds(flat, messages, active, tols)
     else:
-        sweeper = _in_weights(core, messages, active, tols, damping)
+        advance, result = _in_weights(core, messages, active, tols, damping)
 
     batch = 2 * max(1, _ENTRIES_PER_CALL // (2 * core.size + 1))
     done = 0
     with progress("sum-product", "sweeps") as report:
         while active.any() and done < sweeps and seconds_left() > 0:
-            count = sweeper.advance(done, min(batch, sweeps - done))
+            count = advance(done, min(batch, sweeps - done))
             done += count
             report(count)
-    return Propagated(sweeper.messages(), ~active, done)
+    return Propagated(result(), ~active, done)
 
 
-def _in_logs(core: Core, start: Floats, active: Mask, tols: Floats, damping: float) -> _SweepKernel:
+def _in_logs(core: Core, start: Floats, active: Mask, tols: Floats, damping: float) -> _Sweeper:
     flat, messages, work = core.flat, start.copy(), workspace(core.flat)
 
     def advance(done: int, count: int) -> int:
         beliefs = log_beliefs(flat, messages)
         return sweep(flat, messages, beliefs, active, tols, count, damping, core.floor, work)
 
-    return _SweepKernel(advance, lambda: messages)
+    return advance, lambda: messages
 
 
-def _in_weights(
-    core: Core, start: Floats, active: Mask, tols: Floats, damping: float
-) -> _SweepKernel:
+def _in_weights(core: Core, start: Floats, active: Mask, tols: Floats, damping: float) -> _Sweeper:
     flat, weights, work = core.flat, np.empty_like(start), workspace(core.flat)
     beliefs = flat.unary - core.by_state(core.max_by_variable(flat.unary))
     np.exp(np.maximum(beliefs, -MAX_FIELD, out=beliefs), out=beliefs)
@@ -106,10 +99,10 @@ def _in_weights(
         to_logs(flat, weights, logs := np.empty_like(start))
         return logs
 
-    return _SweepKernel(advance, messages)
+    return advance, messages
 
 
-def _in_odds(flat: Flat, start: Floats, active: Mask, tols: Floats) -> _SweepKernel:
+def _in_odds(flat: Flat, start: Floats, active: Mask, tols: Floats) -> _Sweeper:
     ends = flat.leg_variable.reshape(-1, 2).take(flat.schedule, axis=0)
     tables = flat.tables.reshape(-1, 4).take(flat.table_start[flat.schedule] // 4, axis=0)
     limit = flat.spread.max(initial=0)  # No factor can send more.
@@ -127,4 +120,4 @@ def _in_odds(flat: Flat, start: Floats, active: Mask, tols: Floats) -> _SweepKer
             logs[2 * side + 1 :: 4][flat.schedule] = np.log(odds[:, side])
         return logs
 
-    return _SweepKernel(advance, messages)
+    return advance, messages

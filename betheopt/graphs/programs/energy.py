@@ -7,13 +7,12 @@ import numpy as np
 
 from betheopt.conic.internals import indicator_of
 from betheopt.foundations.errors import ModelError
-from betheopt.graphs.messages.beliefs import excess_entropy
+from betheopt.graphs.messages.beliefs import excess_entropy, reweighted
 from betheopt.graphs.model.beliefs import Beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.model.flat import live_entries
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
-from betheopt.graphs.programs.reweighting import reweighted
 
 _CUSHION = 1e-20  # under a parent's belief, so that round-off cannot make `.value` infinite
 
