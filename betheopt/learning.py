@@ -1,7 +1,7 @@
 """The log-likelihood of observed configurations, for fitting edge weights."""
 
 from collections.abc import Callable, Iterable
-from inspect import signature
+from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -65,9 +65,8 @@ class LogLikelihood:
             self.counts += shares[number] * chosen
         known = signature(verb).parameters
         self._options: dict[str, Any] = {"marginals": True} if "marginals" in known else {}
-        self._is_warm = "warm_start" in known or any(
-            p.kind is p.VAR_KEYWORD for p in known.values()
-        )
+        kinds = {parameter.kind for parameter in known.values()}
+        self._is_warm = "warm_start" in known or Parameter.VAR_KEYWORD in kinds
 
     def __call__(self, log_weights: EdgeValues) -> tuple[float, Floats]:
         """ℓ and its gradient, for log-weights that are flat or in the model's shape.

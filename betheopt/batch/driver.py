@@ -106,12 +106,9 @@ def _run_all(
     shares = shares and isinstance(options.get("warm_start", True), bool)
     waiting = deque(_runs(stack, places, _UNION_EDGES if shares else 0))
     results: list[Any] = []
-    workers, began = joblib.effective_n_jobs(n_jobs), time.perf_counter()
-    with progress("models", "models", len(places)) as advance:
-        # A short batch is over before local workers would have started.
-        while waiting and (
-            workers == 1 or (is_local and _is_short(began, len(results), len(places)))
-        ):
+    workers, began, total = joblib.effective_n_jobs(n_jobs), time.perf_counter(), len(places)
+    with progress("models", "models", total) as advance:
+        while waiting and (workers == 1 or (is_local and _is_short(began, len(results), total))):
             results += _run([stack.part(run := waiting.popleft())], verb, options)
             advance(len(run))
 
@@ -141,6 +138,7 @@ def _runs(stack: Stack, places: list[int], edges: int) -> Iterator[list[int]]:
 
 
 def _is_short(began: float, done: int, total: int) -> bool:
+    """Whether a batch will be over before local workers would have started."""
     elapsed = time.perf_counter() - began
     return elapsed < _START_UP / 4 or elapsed * (total - done) < 2 * _START_UP * done
 

@@ -53,12 +53,6 @@ class Results(Summary, Sequence[Any]):
                     self._built[place] = group.result(k, self._stack[place])
         return self._built[place]
 
-    def __add__(self, other: Sequence[Any]) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: Sequence[Any]) -> list[Any]:
-        return [*other, *self]
-
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "covariance"}
 
@@ -78,10 +72,8 @@ class Results(Summary, Sequence[Any]):
 
         Smaller models are padded with zeros, and an infeasible model has only zeros.
         """
-        pieces: list[tuple[Any, Floats]] = []
-        for group in self._groups:
-            pieces.append((group.places, group.swept.by_edge[:, 0].reshape(-1, *group.shape)))
-        pieces += [([place], _as_array(result)[None]) for place, result in self._successes()]
+        pieces = [(g.places, g.swept.by_edge[:, 0].reshape(-1, *g.shape)) for g in self._groups]
+        pieces += [(np.array([k]), _as_array(result)[None]) for k, result in self._successes()]
         shapes = {piece.shape[1:] for _, piece in pieces} or {np.shape(self._stack.items)[1:]}
         if len(set(map(len, shapes))) > 1:
             raise ModelError(f"marginals of the shapes {sorted(shapes)} do not form one stack")
@@ -98,9 +90,8 @@ class Results(Summary, Sequence[Any]):
         """
         template, product = self._stack.template(), None
         for _, result in self._successes():
-            if not isinstance(result, StableResult) or (
-                result.marginals is not None and result.pseudo_dual is None
-            ):
+            is_bethe = isinstance(result, StableResult)
+            if not is_bethe or (result.marginals is not None and result.pseudo_dual is None):
                 raise ModelError(
                     "a covariance needs real-stable results of solve or spa, without constraints"
                 )

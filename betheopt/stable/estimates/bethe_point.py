@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import expit
 
-from betheopt.foundations.arrays import Floats
+from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Result
 from betheopt.foundations.settings import Settings
-from betheopt.stable.estimates.descent import minimise
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.messages.certificate import Point, Response
 from betheopt.stable.messages.result import StableResult
@@ -109,3 +108,43 @@ def _most_diffuse(core: StableCore, parts: Parts) -> Point:
     for _ in range(3):  # Wide weights make the function nearly polyhedral, so restarts help.
         u = minimise(evaluate, u, np.inf * ones, ones / 2, parts.edges, _EVALUATIONS, 0.0)
     return Point.at(core, u, core.log_weights - u)
+
+
+def minimise(
+    evaluate: Callable[[Floats], tuple[Floats, Floats]],
+    start: Floats,
+    limits: Floats,
+    curvatures: Floats,
+    labels: Ints,
+    evaluations: int,
+    gain: float,
+) -> Floats:
+    """L-BFGS-B on a sum of convex functions. Each keeps the best x <= limits that it has seen.
+
+    Args:
+        evaluate: The value of every function, and the gradient of their sum.
+        start, limits: The first point, and upper limits that it satisfies.
+        curvatures: A guess at the Hessian's diagonal.
+        labels: The function that each entry of x belongs to.
+        evaluations: Roughly the most calls of `evaluate`.
+        gain: The descent stops after a step that gains less than this share of max(1, |sum|).
+    """
+    scales, best, least = np.sqrt(curvatures), start.copy(), np.array(np.inf)
+
+    def total(step: Floats) -> tuple[float, Floats]:
+        nonlocal least
+        x = np.minimum(start + step / scales, limits)
+        values, gradient = evaluate(x)
+        np.copyto(best, x, where=(values < least)[labels])
+        least = np.minimum(least, values)
+        return values.sum(), gradient / scales
+
+    value, slope = total(np.zeros(len(start)))
+    if slope @ slope / 2 <= gain * max(1, abs(value)):
+        return best
+    from scipy.optimize import Bounds, minimize  # The import takes longer than most descents.
+
+    box = Bounds(ub=(limits - start) * scales) if np.isfinite(limits).any() else None
+    options = {"maxfun": evaluations, "ftol": gain}
+    minimize(total, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=box, options=options)
+    return best

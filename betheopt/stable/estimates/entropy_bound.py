@@ -12,8 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats
-from betheopt.stable.estimates.bethe_point import typical_messages
-from betheopt.stable.estimates.descent import minimise
+from betheopt.stable.estimates.bethe_point import minimise, typical_messages
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.messages.certificate import TERM_ERROR, Point, Response
 from betheopt.stable.presolve.core import StableCore
