@@ -186,10 +186,9 @@ def refit(
         The next placement, the variables whose windows have moved, and those whose have grown.
     """
     windows, points = placement.windows, log_masses.shape[1]
-    (nodes, widths), width = windows.rule(points), windows.high - windows.low
-    ceilings = _ceilings(log_masses)
-    alive = ceilings > np.log(negligible)
-    modes = _surviving(placement, nodes, ceilings, negligible)
+    nodes, width = windows.rule(points)[0], windows.high - windows.low
+    alive = log_masses > np.log(negligible)
+    modes = _surviving(placement, nodes, log_masses, negligible)
     support = _support(placement, beliefs)
 
     padded, rows = np.column_stack([windows.low, nodes, windows.high]), np.arange(len(nodes))
@@ -200,12 +199,7 @@ def refit(
     unresolved = 1 if placement.pinned else np.minimum(1, placement.spacings(points) / _RESOLVED)
     low = np.fmin(low, np.fmin.reduce(modes - 7 * unresolved * placement.sizes, axis=1))
     high = np.fmax(high, np.fmax.reduce(modes + 7 * unresolved * placement.sizes, axis=1))
-    # On a cycle, a light mode may be light only because the nodes are sparse there.
-    tops = np.where(alive & _local_maxima(log_masses - np.log(widths)), nodes, np.nan)
-    tops[np.isfinite(tops).sum(axis=1) < 2] = np.nan
-    left = np.fmin(quantiles[:, 4], np.fmin.reduce(tops, axis=1))
-    right = np.fmax(quantiles[:, 5], np.fmax.reduce(tops, axis=1))
-    centre, scale = (left + right) / 2, right - left
+    centre, scale = quantiles[:, 4:].mean(axis=1), quantiles[:, 5] - quantiles[:, 4]
 
     # An end grows if the belief has mass in the last 1%, or any fixed point has at the last node.
     free = np.column_stack([windows.low > support[:, 0], windows.high < support[:, 1]])
@@ -237,24 +231,12 @@ def refit(
     return placement, change, grow.any(axis=1)
 
 
-def _local_maxima(logs: Floats) -> Mask:
-    padded = np.pad(logs, ((0, 0), (1, 1)), constant_values=-np.inf)
-    return (logs > padded[:, :-2]) & (logs > padded[:, 2:]) & (logs > logs.min(axis=1)[:, None] + 1)
-
-
-def _ceilings(log_masses: Floats) -> Floats:
-    """The most that each node's log-mass may be on a finer grid, which a sharp bend leaves open."""
-    with np.errstate(invalid="ignore"):
-        bends = np.pad(-np.diff(log_masses, 2), ((0, 0), (1, 1)))
-    bends = np.where(np.isfinite(bends), bends, 0)
-    at_top = np.take_along_axis(bends, log_masses.argmax(axis=1, keepdims=True), axis=1)
-    return log_masses / np.maximum(1, at_top / 4)
-
-
-def _surviving(placement: Placement, nodes: Floats, ceilings: Floats, negligible: float) -> Floats:
+def _surviving(
+    placement: Placement, nodes: Floats, log_masses: Floats, negligible: float
+) -> Floats:
     """The modes, without those at which the grid is fine enough to find no mass."""
     above = (nodes[:, None] < placement.modes[..., None]).sum(axis=2)
-    padded = np.pad(ceilings, ((0, 0), (1, 1)), "edge")
+    padded = np.pad(log_masses, ((0, 0), (1, 1)), "edge")
     near = np.maximum(*(np.take_along_axis(padded, above + side, axis=1) for side in (0, 1)))
     spacings = placement.spacings(nodes.shape[1])
     # Zeros at the nodes say nothing of a narrow island between them.
