@@ -48,7 +48,7 @@ def upper_bound(point: Point) -> float:
     """A bound on log Z_B from any fields, with no iteration."""
     core, upper = point.core, point.bracket.upper
     if core.left.is_rank_one and core.right.is_rank_one:
-        return min(upper, lagrangian_bound(core, point.right.log_p - 1).upper)
+        return min(upper, lagrangian_bound(core, point.right.log_p - 1))
     return min(upper, point.tightened().upper)
 
 

@@ -105,7 +105,7 @@ def assert_minimum(model, result):
     value = core.log_weights @ beta.ravel() + (entr(beta) - entr(1 - beta)).sum()
     prices = core.right.messages(result.messages.to_right + core.log_weights / 2)[1] - 1
     assert value == pytest.approx(result.log_z_bethe, rel=1e-8)
-    assert lagrangian_bound(core, prices).upper == pytest.approx(value, rel=1e-7)
+    assert lagrangian_bound(core, prices) == pytest.approx(value, rel=1e-7)
 
 
 @pytest.mark.parametrize("shape", [(100, 1, 1e-4), (300, 2, 5e-4), (120, 1, 1e-6)])

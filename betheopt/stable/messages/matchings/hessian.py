@@ -89,43 +89,18 @@ def is_affordable(pattern: MatchingPattern) -> bool:
     return bool(pattern.bands[-1] <= _ENTRY_LIMIT and widths @ widths <= _WORK_LIMIT)
 
 
-@kernel
-def _sort_rows(
-    rows: Ints, columns: Ints, height: int, width: int
-) -> tuple[Ints, Ints, Ints, Ints, Ints, Ints]:
+def _sort_rows(rows: Ints, columns: Ints, height: int, width: int) -> tuple[Ints, ...]:
     """Sort the rows by their first columns, and drop those that have none."""
-    first, degrees = np.full(height, width), np.zeros(height, np.int64)
-    for e in range(len(rows)):
-        first[rows[e]] = min(first[rows[e]], columns[e])
-        degrees[rows[e]] += 1
-    rows_before = np.zeros(width + 2, np.int64)
-    for row in range(height):
-        rows_before[first[row] + 1] += 1
-    rows_before = np.cumsum(rows_before)
-    places, filled = np.empty(height, np.int64), rows_before.copy()
-    starts = np.zeros(height + 1, np.int64)
-    for row in range(height):
-        places[row], filled[first[row]] = filled[first[row]], filled[first[row]] + 1
-        starts[places[row] + 1] = degrees[row]
-    starts = np.cumsum(starts)
-    sources, filled, reach = np.empty(len(rows), np.int64), starts.copy(), np.zeros(width, np.int64)
-    for e in range(len(rows)):
-        row = rows[e]
-        sources[filled[places[row]]] = e
-        filled[places[row]] += 1
-        if columns[e] < width:
-            reach[first[row]] = max(reach[first[row]], columns[e])
-    bands, part_columns = np.zeros(width + 1, np.int64), np.zeros(width + 1, np.int64)
-    furthest, parts = 0, 0
-    for column in range(width):
-        furthest = max(furthest, reach[column], column)
-        bands[column + 1] = bands[column] + furthest - column
-        if furthest == column:
-            parts += 1
-            part_columns[parts] = column + 1
-    starts, part_columns = starts[: rows_before[width] + 1], part_columns[: parts + 1]
-    sources = sources[: starts[-1]]
-    return starts, columns[sources], bands, rows_before[part_columns], part_columns, sources
+    first, reach = np.full(height, width), np.arange(width + 1)
+    np.minimum.at(first, rows, columns)
+    np.maximum.at(reach, first[rows], columns * (columns < width))
+    widths = np.maximum.accumulate(reach[:-1]) - np.arange(width)
+    part_columns = np.append(0, np.flatnonzero(widths == 0) + 1)
+    order = np.argsort(first, kind="stable")[: np.count_nonzero(first < width)]
+    starts = offsets(np.bincount(rows, minlength=height)[order])
+    sources = np.argsort(first[rows] * height + rows, kind="stable")[: starts[-1]]
+    part_rows = np.searchsorted(first[order], part_columns)
+    return starts, columns[sources], offsets(widths), part_rows, part_columns, sources
 
 
 @kernel
