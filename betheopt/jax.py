@@ -88,12 +88,6 @@ def _callback(function: Any, like: Any, shapes: Any, w: jax.Array, *others: Any)
     return jax.pure_callback(on_host, shapes, w, *others, vmap_method="broadcast_all")
 
 
-def _evaluate(like: Any, w: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
-    batch = w.shape[: w.ndim - model_axes(w.shape, like)]
-    shapes = tuple(jax.ShapeDtypeStruct(shape, w.dtype) for shape in (batch, w.shape))
-    return _callback(value_and_gradient, like, shapes, w, mask)
-
-
 def _times_hessian(like: Any, w: jax.Array, mask: Any, x: jax.Array) -> jax.Array:
     """The Hessian is the inverse of F's, and a symmetric solve is what JAX can transpose.
 
@@ -107,7 +101,9 @@ def _times_hessian(like: Any, w: jax.Array, mask: Any, x: jax.Array) -> jax.Arra
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _both(like: Any, w: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
-    return _evaluate(like, w, mask)
+    batch = w.shape[: w.ndim - model_axes(w.shape, like)]
+    shapes = tuple(jax.ShapeDtypeStruct(shape, w.dtype) for shape in (batch, w.shape))
+    return _callback(value_and_gradient, like, shapes, w, mask)
 
 
 @_both.defjvp

@@ -2,8 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Unpack
 
 import joblib
@@ -14,6 +15,7 @@ from betheopt.batch.compiled import swept_groups
 from betheopt.batch.results import Results
 from betheopt.batch.stacks import Stack
 from betheopt.batch.union import solve_together
+from betheopt.foundations.arrays import Ints
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.result import Result
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
     from betheopt.stable.model.stable_model import StableModel
 
 _START_UP = 1.0  # seconds: about what it costs to start local worker processes
-_JOBS_PER_WORKER = 8  # so that the workers end together
 _UNION_EDGES = 20_000  # Past this, a program's fixed costs no longer matter.
 _SHARED_OPTIONS = {"tol", "solver", "solver_opts", "working_set", "warm_start"}
 
@@ -104,56 +105,42 @@ def _run_all(
 ) -> list[Any]:
     shares = verb in (solve, spa) and options.keys() <= _SHARED_OPTIONS
     shares = shares and isinstance(options.get("warm_start", True), bool)
-    waiting = deque(_runs(stack, places, _UNION_EDGES if shares else 0))
+    waiting = deque(_runs(stack, places, _UNION_EDGES if shares else 1))
     results: list[Any] = []
     workers, began, total = joblib.effective_n_jobs(n_jobs), time.perf_counter(), len(places)
     with progress("models", "models", total) as advance:
-        while waiting and (workers == 1 or (is_local and _is_short(began, len(results), total))):
-            results += _run([stack.part(run := waiting.popleft())], verb, options)
+
+        def job(run: Ints) -> Any:
             advance(len(run))
+            return joblib.delayed(_run)(stack.part(run), verb, options)
 
-        def jobs() -> Iterator[Any]:
-            size = -(-len(waiting) // (workers * _JOBS_PER_WORKER))
-            while runs := [stack.part(waiting.popleft()) for _ in range(min(size, len(waiting)))]:
-                yield joblib.delayed(_run)(runs, verb, options)
-                advance(sum(map(len, runs)))
-
-        for done in joblib.Parallel(n_jobs, max_nbytes=None)(jobs()) if waiting else []:
-            results += done
-    return results
-
-
-def _runs(stack: Stack, places: list[int], edges: int) -> Iterator[list[int]]:
-    """Runs of single models, or of several with at most so many edges in all."""
-    run: list[int] = []
-    total = 0.0
-    for place in places:
-        size = max(stack.size(place), 1)
-        if run and total + size > edges:
-            yield run
-            run, total = [], 0.0
-        run.append(place)
-        total += size
-    yield run
+        while waiting and is_local:  # until the rest would repay the start of local workers
+            spent, done = time.perf_counter() - began, len(results)
+            if workers > 1 and spent > _START_UP * max(1 / 4, 2 * done / (total - done)):
+                break
+            results += _run(stack.part(run := waiting.popleft()), verb, options)
+            advance(len(run))
+        sent = joblib.Parallel(n_jobs, max_nbytes=None)(map(job, waiting)) if waiting else []
+    return list(chain(results, *sent))
 
 
-def _is_short(began: float, done: int, total: int) -> bool:
-    """Whether a batch will be over before local workers would have started."""
-    elapsed = time.perf_counter() - began
-    return elapsed < _START_UP / 4 or elapsed * (total - done) < 2 * _START_UP * done
+def _runs(stack: Stack, places: list[int], edges: int) -> list[Ints]:
+    """Runs of small models with about so many edges in all. A larger model is alone."""
+    found = (getattr(getattr(x := stack.items[k], "layout", x), "size", None) for k in places)
+    sizes = np.clip([size if isinstance(size, int) else edges for size in found], 1, edges)
+    is_last = (np.diff(np.cumsum(sizes) // edges) > 0) | (sizes[:-1] == edges)
+    return np.split(places, np.flatnonzero(is_last) + 1)
 
 
-def _run(runs: list[Stack], verb: Callable[..., Any], options: dict[str, Any]) -> list[Any]:
-    """The results of some runs. The models of a run are solved together where they can be."""
-    results = []
-    for run in runs:
-        models = [_attempt(run.__getitem__, k) for k in range(len(run))]
-        for model, result in zip(models, solve_together(models, verb, options), strict=True):
-            if result is None:
-                result = model if isinstance(model, Exception) else _attempt(verb, model, **options)
-            if isinstance(result, Result) and result.get_problem:  # It would keep a program alive.
-                result = replace(result, get_problem=None)
-            results.append(result)
+def _run(run: Stack, verb: Callable[..., Any], options: dict[str, Any]) -> list[Any]:
+    """The results of a run, whose models are solved together where they can be."""
+    models, results = [_attempt(run.__getitem__, k) for k in range(len(run))], []
+    for model, result in zip(models, solve_together(models, verb, options), strict=True):
+        if result is None:
+            result = model if isinstance(model, Exception) else _attempt(verb, model, **options)
+        if isinstance(result, Result) and result.get_problem:  # It would keep a program alive.
+            result = replace(result, get_problem=None)
+        results.append(result)
     return results
 
 

@@ -96,27 +96,23 @@ class Results(Summary, Sequence[Any]):
                     "a covariance needs real-stable results of solve or spa, without constraints"
                 )
         if template and is_matching(unreduced(template)):
-            size, sides = self.marginals.size, (template.left, template.right)
             rows, columns = (
                 (np.arange(len(self))[:, None] * len(side.ranks) + side.owner).ravel()
-                for side in sides
+                for side in (template.left, template.right)
             )
             by_row, by_column = (logs.ravel() > -np.inf for logs in self._stack.unmatched(template))
             product = matching_covariance(rows, columns, by_row, by_column, self.marginals.ravel())
-        if product is None:
-            firsts = offsets([result.model.layout.shown for result in self])
-            size = int(firsts[-1])
-
-            def product(x: Floats) -> Floats:
-                pairs = zip(self, np.split(x, firsts[1:-1]), strict=True)
-                return np.concatenate(
-                    [0 * own if r.witness else r.covariance @ own for r, own in pairs]
-                )
+        firsts = offsets([self.marginals.size] if product else [r.model.layout.shown for r in self])
 
         def apply(x: Floats) -> Floats:
-            return product(np.asarray(x, float).ravel())
+            if product:
+                return product(np.asarray(x, float).ravel())
+            pairs = zip(self, np.split(np.ravel(x), firsts[1:-1]), strict=True)
+            return np.concatenate(
+                [0 * own if r.witness else r.covariance @ own for r, own in pairs]
+            )
 
-        return LinearOperator((size, size), apply, apply, dtype=float)
+        return LinearOperator((firsts[-1], firsts[-1]), apply, apply, dtype=float)
 
     def lines(self) -> Iterator[str]:
         failures = [k for k, result in self._others.items() if isinstance(result, Exception)]

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from betheopt.foundations.arrays import Floats, as_array
+from betheopt.foundations.arrays import Floats, Ints, as_array
 from betheopt.foundations.errors import ModelError
 from betheopt.models.matrices import matching, permanent
 from betheopt.stable.model.cells import Dense
@@ -87,17 +87,11 @@ class Stack:
         recipe = matching if self.log_empty else permanent
         return recipe(**weights) if self.like is None else self.like.with_weights(**weights)
 
-    def part(self, places: list[int]) -> "Stack":
+    def part(self, places: Ints) -> "Stack":
         """Some of the models, as a stack that is small enough to send to a worker."""
         items, logs = self.items, self.log_empty
         items = items[places] if isinstance(items, np.ndarray) else [items[k] for k in places]
         return replace(self, items=items, log_empty=logs and (logs[0][places], logs[1][places]))
-
-    def size(self, k: int) -> float:
-        """How many edges a model has, if that can be seen without building it."""
-        item = self.items[k]
-        size = getattr(getattr(item, "layout", item), "size", None)
-        return size if isinstance(size, int) else np.inf
 
     def template(self) -> StableModel | None:
         """A model with the nodes and the edges of them all, if the weights are one real array."""
