@@ -55,10 +55,8 @@ class Tensor(NamedTuple):
 
     def logs(self) -> Floats:
         """The logarithms of the weights, less `level`."""
-        if self.peak is None:
-            return self.table
         with np.errstate(divide="ignore"):
-            return np.log(self.table) - math.log(self.peak)
+            return self.table if self.peak is None else np.log(self.table) - math.log(self.peak)
 
 
 class Network:
@@ -151,11 +149,9 @@ class Network:
 
     def _leaf(self, leaf: int, held: dict[int, int]) -> Tensor:
         flat, scope = self.core.flat, self.scopes[leaf]
-        shape = self.core.cardinalities[scope]
+        logs = np.zeros(shape := self.core.cardinalities[scope])
         if leaf < len(flat.schedule):
-            logs = flat.log_tables[flat.table_start[leaf] :][: flat.table_size[leaf]].reshape(shape)
-        else:
-            logs = np.zeros(shape)
+            logs = flat.log_tables[flat.table_start[leaf] :][: logs.size].reshape(shape)
         for axis, variable in enumerate(scope):
             if self.host[variable] == leaf:
                 own = flat.unary[flat.state_start[variable] : flat.state_start[variable + 1]]

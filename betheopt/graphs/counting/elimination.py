@@ -11,7 +11,7 @@ from betheopt.foundations.result import Exact, MaybeNone
 from betheopt.foundations.settings import EXACT_SECONDS
 from betheopt.graphs.counting import contraction
 from betheopt.graphs.counting.buckets import bucket_tree
-from betheopt.graphs.counting.contraction import MAX_KEPT, NO_WEIGHT, Network
+from betheopt.graphs.counting.contraction import MAX_KEPT, MAX_TABLE, NO_WEIGHT, Network
 from betheopt.graphs.counting.passes import ENTRY_COST, Elimination
 from betheopt.graphs.counting.trees import STEP_COST
 from betheopt.graphs.model.factor_graph import FactorGraph, FactorMarginals
@@ -56,9 +56,8 @@ def exact(
     try:
         core = presolved(model)
     except Infeasible:
-        return GraphExact(
-            log_z=-math.inf, count=0 if model.whole else None, method="arc consistency"
-        )
+        count = 0 if model.whole else None
+        return GraphExact(log_z=-math.inf, count=count, method="arc consistency")
     eager = core.size <= _MAX_EAGER
     log_z, beliefs, tables = summed_out(core, marginals, marginals and eager, max_seconds)
     count, found = None, {}
@@ -80,16 +79,20 @@ def exact(
 
 
 def summed_out(
-    core: Core, marginals: bool = False, factors: bool = False, max_seconds: float = EXACT_SECONDS
+    core: Core,
+    marginals: bool = False,
+    factors: bool = False,
+    max_seconds: float = EXACT_SECONDS,
+    max_table: float = MAX_TABLE,
 ) -> tuple[float, Floats | None, Floats | None]:
     """log Z and, if asked for and Z > 0, the marginals of the states and of the factors."""
     passes = _PASSES if marginals else 1
     budget = 1e9 * max_seconds / passes if core.cycles.any() else math.inf
-    if elimination := _buckets(core, budget):
+    if elimination := _buckets(core, budget, max_table):
         log_z = elimination.upward()
         wanted = marginals and log_z > -math.inf
         return (log_z, *elimination.downward(factors)) if wanted else (log_z, None, None)
-    network = Network(core, budget, keep=marginals)
+    network = Network(core, budget, max_table, keep=marginals)
     if network.cost > budget:
         seconds = passes * network.cost / 1e9
         cost = (
@@ -104,15 +107,6 @@ def summed_out(
     return -math.inf if marginals else network.log_z(), None, None
 
 
-def log_z_within(core: Core, max_seconds: float, max_table: float) -> float | None:
-    """log Z, or None if it cannot be found within these limits."""
-    budget = 1e9 * max_seconds if core.cycles.any() else math.inf
-    if elimination := _buckets(core, budget, max_table):
-        return elimination.upward()
-    network = Network(core, budget, max_table)
-    return network.log_z() if network.cost <= budget else None
-
-
 def heaviest(core: Core, max_seconds: float) -> Ints | None:
     """A heaviest configuration, or None if finding it would take too long.
 
@@ -120,7 +114,7 @@ def heaviest(core: Core, max_seconds: float) -> Ints | None:
         Infeasible: If it has weight 0.
     """
     budget = 1e9 * max_seconds if core.cycles.any() else math.inf
-    if elimination := _buckets(core, budget, total=0):
+    if elimination := _buckets(core, budget, MAX_TABLE, maxima=True):
         if elimination.upward() == -math.inf:
             raise Infeasible(NO_WEIGHT)
         return elimination.decode()
@@ -129,7 +123,7 @@ def heaviest(core: Core, max_seconds: float) -> Ints | None:
 
 
 def _buckets(
-    core: Core, budget: float, max_table: float = math.inf, total: float = 1.0
+    core: Core, budget: float, max_table: float, maxima: bool = False
 ) -> Elimination | None:
     """Exact buckets, if their compiled pass would end before a contraction had made its calls."""
     work, leaves = core.order.work, len(core.flat.schedule) + (core.degrees == 0).sum()
@@ -137,7 +131,7 @@ def _buckets(
     if leaves > 1 and not (fits and work * ENTRY_COST <= min(leaves * STEP_COST, budget)):
         return None
     tree = bucket_tree(core.flat, core.order.variables, max_table)
-    return None if tree.split.any() else Elimination(core.flat, tree, total)
+    return None if tree.split.any() else Elimination(core.flat, tree, 0.0 if maxima else 1.0)
 
 
 def _factor_marginals(model: FactorGraph, max_seconds: float) -> list[Floats]:

@@ -9,13 +9,14 @@ The table ψ of the cluster in hand is `work.joint`, with a row for each state o
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
-from betheopt.foundations.kernels import inlined, leaf_kernel
+from betheopt.foundations.kernels import inlined, leaf_kernel, vector_leaf_kernel
 from betheopt.graphs.counting.buckets import BucketTree
 from betheopt.graphs.model.flat import Flat
 
@@ -23,6 +24,8 @@ BLOCK = 512  # entries for an inner loop: enough to vectorise, and few enough fo
 LOWEST = -1e300  # stands for -inf where that would be subtracted from itself
 TINY = 1e-300  # A smaller probability counts as 0.
 ENTRY_COST = 5.0  # nominal nanoseconds for one entry of a cluster, on the way up
+
+vector_inlined = partial(vector_leaf_kernel, forceinline=True)
 
 
 class Scratch(NamedTuple):
@@ -41,11 +44,11 @@ class Elimination:
     Attributes:
         values: Every log-table. Each message is stored less its largest entry.
         levels: For each cluster, that largest entry.
-        weights: For each cluster. Those of a bucket start as equal shares of `total`.
+        weights: For each cluster. Those of a bucket start as equal shares of `temperature`.
         beliefs: The marginal on each table's scope, after `downward`.
     """
 
-    def __init__(self, flat: Flat, tree: BucketTree, total: float = 1.0) -> None:
+    def __init__(self, flat: Flat, tree: BucketTree, temperature: float = 1.0) -> None:
         self.tree, self.constant, size = tree, flat.constant, tree.cluster_sizes.max(initial=1)
         inner, outer = np.empty((2, size), dtype=np.uint32)  # Unsigned indices need no wrapping.
         self.work = Scratch(np.empty(size), np.empty(size), inner, outer, np.zeros_like(tree.sizes))
@@ -54,7 +57,7 @@ class Elimination:
         np.concatenate([flat.unary, flat.log_tables], out=given)
         self.beliefs = np.empty(tree.belief_start[-1])
         pieces = np.diff(tree.bucket_start)
-        self.weights = np.repeat(total / pieces, pieces)
+        self.weights = np.repeat(temperature / pieces, pieces)
         self.levels = np.empty_like(self.weights)
 
     @property
@@ -81,7 +84,7 @@ class Elimination:
         The variables of split buckets keep their states in `held`, if that is given.
         """
         states = np.zeros_like(self.tree.order) if held is None else held.copy()
-        _decode(self.tree, self.values, states, held is not None, self.work.row)
+        _decode(self.tree, self.values, states[:, None], held is not None, self.work)
         return states
 
 
@@ -147,7 +150,7 @@ def project(tree: BucketTree, cluster: int, table: int, beliefs: Floats, work: S
             target[work.inner[entry]] += source[entry]
 
 
-@leaf_kernel
+@inlined
 def largest(table: Floats) -> float:
     """The largest entry, or `LOWEST` if all are -inf."""
     peak = simd.ordinal(LOWEST)
@@ -156,11 +159,39 @@ def largest(table: Floats) -> float:
     return simd.from_ordinal(peak)
 
 
+@vector_inlined
+def total(values: Floats) -> float:
+    result = 0.0
+    for index in range(len(values)):
+        result += values[index]
+    return result
+
+
+@vector_inlined
+def exp_below_peak(logs: Floats, out: Floats) -> float:
+    """Set `out` to exp(logs - peak), and return the peak."""
+    peak = largest(logs)
+    for index in range(len(logs)):
+        out[index] = simd.exp(logs[index] - peak)
+    return peak
+
+
+@inlined
+def to_chances(logs: Floats) -> None:
+    """Turn log-weights into probabilities, which are all 0 if the weights are."""
+    peak = largest(logs)
+    for entry in range(len(logs)):
+        logs[entry] = simd.exp(logs[entry] - peak)
+    scale = 1 / (total(logs) + TINY)
+    for entry in range(len(logs)):
+        logs[entry] *= scale
+
+
 @leaf_kernel
-def _power_sum(joint: Floats, weight: float, out: Floats, total: Floats) -> None:
+def _power_sum(joint: Floats, weight: float, out: Floats, sums: Floats) -> None:
     """w log Σ exp(row / w) over the rows of `joint`, which is overwritten. w = 0 is the maximum."""
     width = len(out)
-    out[:], total[:width] = -np.inf, 0.0
+    out[:], sums[:width] = -np.inf, 0.0
     for start in range(0, len(joint), width):
         row = joint[start:]
         for entry in range(width):
@@ -176,9 +207,9 @@ def _power_sum(joint: Floats, weight: float, out: Floats, total: Floats) -> None
     for start in range(0, len(joint), width):
         row = joint[start:]
         for entry in range(width):
-            total[entry] += row[entry]
+            sums[entry] += row[entry]
     for entry in range(width):
-        out[entry] += weight * simd.log(max(total[entry], 1.0))
+        out[entry] += weight * simd.log(max(sums[entry], 1.0))
 
 
 @leaf_kernel
@@ -196,27 +227,26 @@ def _to_belief(
         row = joint[start:]
         for entry in range(width):
             row[entry] = (row[entry] - max(message[entry], LOWEST)) * (1 / weight) + logs[entry]
-    peak, total = largest(joint), TINY
-    for entry in range(len(joint)):
-        joint[entry] = simd.exp(joint[entry] - peak)
-    for entry in range(len(joint)):
-        total += joint[entry]
-    for entry in range(len(joint)):
-        joint[entry] *= 1 / total
+    to_chances(joint)
 
 
-@inlined
-def _offset(tree: BucketTree, table: int, states: Ints, variable: int) -> tuple[int, int]:
-    """Where a log-table has `states` with state 0 of `variable`, and the step to its next state."""
-    place, stride, step = tree.value_start[table], 1, 0
+@leaf_kernel
+def locate(tree: BucketTree, table: int, variable: int, states: Ints, places: Ints) -> int:
+    """Set `places` to a table's entry for each column of `states`, but with state 0 of `variable`.
+
+    Returns the step from there to that variable's next state.
+    """
+    places[:], stride, step = 0, 1, 0
     for slot in range(tree.scope_end[table] - 1, tree.scope_start[table] - 1, -1):
         other = tree.variables[slot]
         if other == variable:
             step = stride
         else:
-            place += stride * states[other]
+            row = states[other]
+            for column in range(len(places)):
+                places[column] += np.uint32(stride) * np.uint32(row[column])
         stride *= tree.sizes[other]
-    return place, step
+    return step
 
 
 @leaf_kernel
@@ -278,17 +308,18 @@ def _downward(
 
 
 @leaf_kernel
-def _decode(tree: BucketTree, values: Floats, states: Ints, hold: bool, scores: Floats) -> None:
+def _decode(tree: BucketTree, values: Floats, states: Ints, hold: bool, work: Scratch) -> None:
     for step in range(len(tree.order) - 1, -1, -1):
         variable = tree.order[step]
         first, last = tree.bucket_start[step], tree.bucket_start[step + 1]
         if hold and last - first > 1:
             continue
-        scores[: tree.sizes[variable]] = 0.0
+        scores = work.row[: tree.sizes[variable]]
+        scores[:] = 0.0
         for table in tree.terms[tree.term_start[first] : tree.term_start[last]]:
-            place, stride = _offset(tree, table, states, variable)
-            for state in range(tree.sizes[variable]):
-                scores[state] += values[place + state * stride]
-        for state in range(tree.sizes[variable]):
-            if scores[state] > scores[states[variable]]:
-                states[variable] = state
+            stride = locate(tree, table, variable, states, work.inner[:1])
+            for state in range(len(scores)):
+                scores[state] += values[tree.value_start[table] + work.inner[0] + state * stride]
+        for state in range(len(scores)):
+            if scores[state] > scores[states[variable, 0]]:
+                states[variable, 0] = state

@@ -8,12 +8,12 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, as_count
 from betheopt.foundations.clock import checked_seconds
-from betheopt.foundations.errors import ConvergenceError, ModelError
+from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.result import Bounds
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import MAX_TABLE
-from betheopt.graphs.counting.elimination import log_z_within
+from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
 from betheopt.graphs.messages.beliefs import reweighted, upper_bound
@@ -81,12 +81,10 @@ def bracket(
     if upper == "reweighted" and not core.pairwise:
         raise ModelError("the tree-reweighted bound needs a pairwise model; use 'mini-buckets'")
     room = min(max_table or MAX_TABLE, MAX_TABLE)
-    if (
-        upper is None
-        and (log_z := log_z_within(core, max_seconds or EXACT_SECONDS, room)) is not None
-    ):
-        theorem = EXACT if core.cycles.any() else FOREST
-        return (log_z, theorem), (log_z, theorem)
+    if upper is None:
+        with suppress(TooLargeError):
+            log_z = summed_out(core, max_seconds=max_seconds or EXACT_SECONDS, max_table=room)[0]
+            return (end := (log_z, EXACT if core.cycles.any() else FOREST)), end
     budget = 1e9 * (max_seconds or (EXACT_SECONDS if max_table else _QUICK_SECONDS))
     fill = bool(max_table and not max_seconds)
     buckets, value = mini_buckets(core, room, (1 - _LOWER_SHARE) * budget, fill)

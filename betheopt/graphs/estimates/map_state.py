@@ -186,7 +186,7 @@ def _by_moves(core: Core, best: Ints, upper: float, cycles: int, hasty: bool) ->
 def _by_mini_buckets(core: Core, budget: float) -> tuple[Ints, float]:
     """Cool the weights towards 0, where sums become maxima, and decode at each temperature."""
     hottest = _COOLING * (core.magnitude or 1.0)
-    buckets, upper = mini_buckets(core, MAX_TABLE, budget / 3, fill=False, total=hottest)
+    buckets, upper = mini_buckets(core, MAX_TABLE, budget / 3, fill=False, temperature=hottest)
     found, warm = [], buckets.weights.copy()
     for cooling in range(_COOLINGS + 1):
         if cooling:
@@ -203,9 +203,8 @@ def _by_mini_buckets(core: Core, budget: float) -> tuple[Ints, float]:
             "the search found no configuration of positive weight; try a larger max_seconds"
         )
     best, limit = max(found, key=core.log_weight), min(buckets.tree.limit, _BLOCK_TABLE)
-    for order in other_orders(
-        core.flat.interactions(), core.cardinalities
-    ):  # Each order holds other variables, and frees the rest.
+    # Each order holds other variables, and frees the rest.
+    for order in other_orders(core.flat.interactions(), core.cardinalities):
         tree = bucket_tree(core.flat, order, limit, scatter=True)
         best = best_given_split(core.flat, tree, best)
         budget -= 3 * round_cost(tree)

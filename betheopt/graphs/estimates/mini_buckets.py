@@ -31,11 +31,12 @@ from betheopt.graphs.counting.passes import (
     add_up,
     believe,
     hand_down,
-    largest,
     lowered,
     project,
     send,
     span,
+    to_chances,
+    total,
 )
 from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
@@ -58,7 +59,7 @@ def round_cost(tree: BucketTree) -> float:
 
 
 def mini_buckets(
-    core: Core, max_table: float, budget: float, fill: bool, total: float = 1.0
+    core: Core, max_table: float, budget: float, fill: bool, temperature: float = 1.0
 ) -> tuple[Elimination, float]:
     """The best mini-buckets found in about `budget` nanoseconds, and their upper bound.
 
@@ -70,7 +71,7 @@ def mini_buckets(
         max_table: The most entries in a cluster, unless a factor has more.
         budget: The nominal time.
         fill: Whether to use tables as large as `max_table` even if that takes longer.
-        total: What each bucket's weights add up to: 1 for log Z, and near 0 for the maximum.
+        temperature: What each bucket's weights add up to: 1 for log Z, and near 0 for the maximum.
     """
     tree = _largest_tree(core, max_table, np.inf if fill else budget)
     trials = int(min(budget / (4 * round_cost(tree) + 1), _MOST_ORDERS))
@@ -82,10 +83,9 @@ def mini_buckets(
         trees = (bucket_tree(core.flat, order, tree.limit) for order in islice(orders, trials))
         budget -= 2 * trials * round_cost(tree)
         fitting = [other for other in trees if round_cost(other) < 3 * round_cost(tree)]
-        tree = min(
-            fitting or [tree], key=lambda other: tighten(Elimination(core.flat, other, total), 0)
-        )
-    buckets = Elimination(core.flat, tree, total)
+        each = (Elimination(core.flat, other, temperature) for other in fitting or [tree])
+        tree = min(each, key=lambda buckets: tighten(buckets, 0)).tree
+    buckets = Elimination(core.flat, tree, temperature)
     return buckets, tighten(buckets, budget)
 
 
@@ -192,10 +192,7 @@ def _entropy(joint: Floats, rest: Floats) -> float:
         row = joint[start:]
         for entry in range(len(rest)):
             row[entry] *= simd.log(rest[entry] / max(row[entry], TINY))
-    total = 0.0
-    for entry in range(len(joint)):
-        total += joint[entry]
-    return total
+    return total(joint)
 
 
 @leaf_kernel
@@ -210,31 +207,28 @@ def _match(
     mean: Floats,
 ) -> None:
     """Shift each cluster's marginal towards the weighted geometric mean of the bucket's."""
-    total = 0.0
+    scale = 1 / total(weights[first:last])
     for cluster in range(first, last):
         logs = beliefs[span(tree, tree.first_message + 2 * cluster + 1, tree.belief_start)]
         for entry in range(len(logs)):
             logs[entry] = simd.log(logs[entry] + _LEAST_BELIEF)
             mean[entry] = weights[cluster] * logs[entry] + (mean[entry] if cluster > first else 0)
-        total += weights[cluster]
     for cluster in range(first, last):
         table = tree.first_message + 2 * cluster + 1
         logs = beliefs[span(tree, table, tree.belief_start)]
         shift = values[span(tree, table, tree.value_start)]
         for entry in range(len(logs)):
-            shift[entry] += step * weights[cluster] * (mean[entry] * (1 / total) - logs[entry])
+            shift[entry] += step * weights[cluster] * (mean[entry] * scale - logs[entry])
 
 
 @leaf_kernel
 def _reweigh(weights: Floats, entropies: Floats, rate: float) -> None:
     """A step of mirror descent: a cluster's entropy is the bound's slope in its weight."""
-    before = after = 0.0
-    for cluster in range(len(weights)):
-        before += weights[cluster]
+    before = total(weights)
     for cluster in range(len(weights)):
         weights[cluster] = max(weights[cluster], _LEAST_WEIGHT * before)
         weights[cluster] *= np.exp(-rate * entropies[cluster])
-        after += weights[cluster]
+    after = total(weights)
     for cluster in range(len(weights)):
         weights[cluster] *= before / after
 
@@ -256,7 +250,7 @@ def ascend(buckets: Elimination, start: Floats) -> Iterator[float]:
 
 def best_given_split(flat: Flat, tree: BucketTree, states: Ints) -> Ints:
     """The heaviest configuration that agrees with `states` on the variables of split buckets."""
-    buckets, own = Elimination(flat, tree, total=0.0), np.zeros(len(flat.unary))
+    buckets, own = Elimination(flat, tree, temperature=0.0), np.zeros(len(flat.unary))
     own[flat.state_start[:-1] + states] = 1
     arrays = buckets.values, buckets.beliefs, own, buckets.weights, buckets.levels
     _upward(tree, *arrays, False, buckets.work)
@@ -314,12 +308,9 @@ def _improve(
             for entry in range(len(rest)):
                 mean += rest[entry] * row[entry] if rest[entry] > 0 else 0.0
             scores[state] += mean
-    peak, total = largest(scores), 0.0
-    for state in range(len(chances)):
-        scores[state] = np.exp(scores[state] - peak)
-        total += scores[state]
-    for state in range(len(chances) if total > TINY else 0):
-        chances[state] = scores[state] / total
+    to_chances(scores)
+    for state in range(len(chances) if total(scores) else 0):
+        chances[state] = scores[state]
 
 
 @leaf_kernel

@@ -14,7 +14,7 @@ from betheopt.foundations.kernels import kernel, leaf_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.graphs.counting.buckets import BucketTree
-from betheopt.graphs.counting.passes import LOWEST, TINY, Elimination
+from betheopt.graphs.counting.passes import LOWEST, TINY, Elimination, locate
 from betheopt.graphs.presolve.core import Core
 
 _LANES = 64
@@ -75,33 +75,13 @@ def _population(sizes: Ints, seeds: Ints, size: int) -> Population:
 
 
 @leaf_kernel
-def _locate(tree: BucketTree, table: int, variable: int, particles: Population) -> int:
-    """Set `particles.places` to each particle's entry of a table, but with state 0 of `variable`.
-
-    Returns the step from there to that variable's next state.
-    """
-    index, stride, step = particles.places, 1, 0
-    index[:] = 0
-    for slot in range(tree.scope_end[table] - 1, tree.scope_start[table] - 1, -1):
-        other = tree.variables[slot]
-        if other == variable:
-            step = stride
-        else:
-            row = particles.states[other]
-            for particle in range(len(index)):
-                index[particle] += np.uint32(stride) * np.uint32(row[particle])
-        stride *= tree.sizes[other]
-    return step
-
-
-@leaf_kernel
 def _score(
     tree: BucketTree, values: Floats, tables: Ints, variable: int, particles: Population
 ) -> None:
     """Set `particles.scores` to the sum of some log-tables, at each state of `variable`."""
     particles.scores[: tree.sizes[variable]] = 0.0
     for table in tables:
-        step = _locate(tree, table, variable, particles)
+        step = locate(tree, table, variable, particles.states, particles.places)
         for state in range(tree.sizes[variable]):
             source, row = values[tree.value_start[table] + state * step :], particles.scores[state]
             for particle in range(len(row)):
@@ -215,7 +195,7 @@ def _descend(
                 logs[particle] += simd.log(total[particle]) if total[particle] else -np.inf
             for cluster in range(first, last):
                 message = tree.first_message + 2 * cluster
-                _locate(tree, message, variable, particles)
+                locate(tree, message, variable, particles.states, particles.places)
                 source = values[tree.value_start[message] :]
                 for particle in range(len(logs)):
                     logs[particle] -= max(source[particles.places[particle]], LOWEST)

@@ -7,6 +7,7 @@ and the answer must not fall below what either has seen, nor below the lower bou
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Seed, as_count
-from betheopt.foundations.errors import ConvergenceError, ModelError
+from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.frames import is_pandas
 from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
 from betheopt.foundations.montecarlo.sampler import Job, Proposal, Sampler, generator
 from betheopt.foundations.montecarlo.samples import Samples, checked_size, draw
 from betheopt.graphs.counting.contraction import MAX_TABLE, NO_WEIGHT
-from betheopt.graphs.counting.elimination import log_z_within
+from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.bounds import EXACT_SECONDS, lower_end
 from betheopt.graphs.estimates.mini_buckets import mini_buckets
@@ -116,9 +117,9 @@ def estimate(
     rng = generator(rng, max_particles, rtol)
     try:
         core = presolved(model)
-        known = None if max_table is not None else log_z_within(core, EXACT_SECONDS, MAX_TABLE)
-        if known is not None:
-            return _exactly(known)
+        if max_table is None:
+            with suppress(TooLargeError):
+                return _exactly(summed_out(core, max_seconds=EXACT_SECONDS)[0])
         buckets = _guide(core, max_table)
         if not buckets.tree.split.any():
             return _exactly(buckets.value)

@@ -13,16 +13,14 @@ import numpy as np
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
-from betheopt.graphs.counting.passes import TINY
+from betheopt.graphs.counting.passes import TINY, exp_below_peak, total
 from betheopt.graphs.messages.updates import (
     MAX_SPREAD,
-    exp_below_peak,
     log_beliefs,
     log_joint,
     multiply,
     remainder,
     respond,
-    total,
     workspace,
 )
 from betheopt.graphs.model.flat import Flat
@@ -237,7 +235,7 @@ def _fit_factors(
             least = min(least, fitted[entry])
         log_z = peak + np.log(mass)
         value, violation = log_z - mean_cavity, 0.0
-        error = _shortfall(fitted, size, starts, target, lack)
+        error = _shortfall(fitted, size, starts, target, lack, 0.0)
         diverges = error * error > _EPSILON * max(least, _EPSILON)  # by more than round-off
         for entry in range(size if len(tables) else 0):
             if tables[written + entry] > 0:
@@ -245,7 +243,7 @@ def _fit_factors(
         if diverges:
             if not _fit(fitted, size, starts, target, lack, least == 0) and spread < np.inf:
                 _fill(fitted, size, starts, target, lack, logs, flat.peak[factor] - _DEEPEST)
-            violation = _shortfall(fitted, size, starts, target, lack)
+            violation = _shortfall(fitted, size, starts, target, lack, 0.0)
             # The cavities price a slight violation, but would make nonsense of a large one.
             priced = violation <= FEASIBLE
             value = value - 1 if priced else 0.0
@@ -315,8 +313,13 @@ def _fit_pair(table: Floats, logs: Floats, band: int, rows: int, both: int, work
 
 
 @leaf_kernel
-def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats) -> float:
-    """Set `lack` to the target less the table's marginals, and return its largest magnitude."""
+def _shortfall(
+    table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, most: float
+) -> float:
+    """Set `lack` to the target less the table's marginals, and return its largest magnitude.
+
+    Unless `most` is 0, each slice in turn is scaled towards its target, by at most that factor.
+    """
     inner, worst = size, 0.0
     for leg in range(len(starts) - 1):
         slot, states = starts[leg] - starts[0], starts[leg + 1] - starts[leg]
@@ -328,33 +331,19 @@ def _shortfall(table: Floats, size: int, starts: Ints, target: Floats, lack: Flo
                     mass += table[entry]
             lack[slot + state] = target[slot + state] - mass
             worst = max(worst, abs(lack[slot + state]))
-    return worst
-
-
-@leaf_kernel
-def _scale(table: Floats, size: int, starts: Ints, target: Floats, most: float) -> None:
-    """Scale each leg's slices in turn towards its target, by a factor of at most `most`."""
-    inner = size
-    for leg in range(len(starts) - 1):
-        slot, states = starts[leg] - starts[0], starts[leg + 1] - starts[leg]
-        inner //= states
-        for state in range(states):
-            mass = TINY
-            for block in range(state * inner, size, states * inner):
-                for entry in range(block, block + inner):
-                    mass += table[entry]
-            ratio = min(target[slot + state] / mass, most)
-            for block in range(state * inner, size, states * inner):
+            ratio = min(target[slot + state] / (mass + TINY), most)
+            for block in range(state * inner, size if most else 0, states * inner):
                 for entry in range(block, block + inner):
                     table[entry] *= ratio
+    return worst
 
 
 @leaf_kernel
 def _fit(table: Floats, size: int, starts: Ints, target: Floats, lack: Floats, long: bool) -> bool:
     """Scale the table within its support towards the target's marginals. True if it gets there."""
     for _ in range(_SCALING_ROUNDS if long else 1):
-        _scale(table, size, starts, target, 1e100)
-        if _shortfall(table, size, starts, target, lack) < 100 * _EPSILON:
+        _shortfall(table, size, starts, target, lack, 1e100)
+        if _shortfall(table, size, starts, target, lack, 0.0) < 100 * _EPSILON:
             return True
     return False
 
@@ -367,8 +356,8 @@ def _fill(
 
     That gives the target's marginals exactly, unless log-weights below `least` have to be left out.
     """
-    _scale(table, size, starts, target, 1.0)
-    _shortfall(table, size, starts, target, lack)
+    _shortfall(table, size, starts, target, lack, 1.0)
+    _shortfall(table, size, starts, target, lack, 0.0)
     missing = TINY
     for state in range(starts[1] - starts[0]):
         missing += max(lack[state], 0.0)

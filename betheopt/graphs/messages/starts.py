@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import entr
 
+from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import leaf_kernel
 from betheopt.foundations.progress import progress
 from betheopt.graphs.counting.cuts import heaviest_by_cut
 from betheopt.graphs.counting.elimination import heaviest
+from betheopt.graphs.counting.passes import to_chances
 from betheopt.graphs.messages.beliefs import BeliefPoint
 from betheopt.graphs.model.flat import Flat, Group
 from betheopt.graphs.presolve.core import Core
@@ -29,10 +31,8 @@ def extreme_states(core: Core) -> tuple[Ints, Ints]:
     rank = np.where(core.alive, np.arange(len(core.alive)), np.nan)
     low = np.fmin.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
     high = np.fmax.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
-    flips = core.attractiveness.flips
-    return (
-        (high, low) if flips is None else (np.where(flips, low, high), np.where(flips, high, low))
-    )
+    flips = core.attractiveness.flips if core.attractiveness else False
+    return np.where(flips, low, high), np.where(flips, high, low)
 
 
 def cut_states(core: Core) -> Ints | None:
@@ -158,17 +158,13 @@ def _sweep(flat: Flat, beliefs: Floats, scores: Floats, greedy: bool) -> float:
     for variable in range(len(flat.variable_part)):
         legs = flat.incident[flat.incident_start[variable] : flat.incident_start[variable + 1]]
         _add_expectations(flat, legs, beliefs, scores)
-        best, last = flat.state_start[variable], flat.state_start[variable + 1]
-        states = range(best, last)
-        for state in states:
-            best = state if scores[state] > scores[best] else best
-        peak, total = scores[best], 0.0
-        for state in states:
-            scores[state] = 1.0 * (state == best) if greedy else np.exp(scores[state] - peak)
-            total += scores[state]
-        for state in states:
-            moved = max(moved, abs(scores[state] / total - beliefs[state]))
-            beliefs[state] = scores[state] / total
+        own = slice(flat.state_start[variable], flat.state_start[variable + 1])
+        fresh, belief = scores[own], beliefs[own]
+        best = simd.argmax(fresh, len(fresh))[0]
+        to_chances(fresh)
+        for state in range(len(fresh)):
+            chance = 1.0 * (state == best) if greedy else fresh[state]
+            moved, belief[state] = max(moved, abs(chance - belief[state])), chance
     return moved
 
 

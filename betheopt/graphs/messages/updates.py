@@ -8,21 +8,18 @@ A pair's messages are two products of its table with a vector, and need no exp o
 stay with weights if no variable's tables together span more than a factor of e^MAX_SPREAD.
 """
 
-from functools import partial
-
 import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.foundations.kernels import leaf_kernel, vector_leaf_kernel
+from betheopt.foundations.kernels import kernel, leaf_kernel, vector_leaf_kernel
+from betheopt.graphs.counting.passes import exp_below_peak, total, vector_inlined
 from betheopt.graphs.model.flat import Flat
 
 _UNDERFLOW = 1e-280
 _NEGLIGIBLE = -36.0  # a log-belief below rounding
 MAX_SPREAD = 300.0
 MAX_FIELD = MAX_SPREAD + 40  # Past this, a state is below round-off whatever its messages say.
-
-_inline = partial(vector_leaf_kernel, forceinline=True)
 
 
 def workspace(flat: Flat) -> Floats:
@@ -31,28 +28,23 @@ def workspace(flat: Flat) -> Floats:
     return np.empty((4, max(flat.table_size.max(initial=0), widths.max(initial=0))))
 
 
+@kernel
 def log_beliefs(flat: Flat, messages: Floats) -> Floats:
     """Each state's log-belief, not normalised."""
     logs = flat.unary.copy()
-    _add_messages(flat, messages, logs)
+    for leg in range(len(flat.leg_variable)):
+        shift = flat.state_start[flat.leg_variable[leg]] - flat.message_start[leg]
+        counting = flat.counting[flat.leg_factor[leg]]
+        for slot in range(flat.message_start[leg], flat.message_start[leg + 1]):
+            logs[np.uint64(slot + shift)] += counting * messages[np.uint64(slot)]
     return logs
 
 
 def remainder(flat: Flat, logs: Floats, terms: Floats, dead: float) -> Floats:
     """The log-beliefs less `terms`, and `dead` at dead states: cavities from messages, or back."""
-    out = np.empty_like(terms)
+    out = np.empty_like(terms)  # Unlike numba, NumPy asks for huge pages.
     _subtract(flat, logs, terms, dead, out)
     return out
-
-
-@leaf_kernel
-def _add_messages(flat: Flat, messages: Floats, logs: Floats) -> None:
-    for leg in range(len(flat.leg_variable)):
-        own = messages[flat.message_start[leg] : flat.message_start[leg + 1]]
-        belief = logs[flat.state_start[flat.leg_variable[leg]] :]
-        counting = flat.counting[flat.leg_factor[leg]]
-        for state in range(len(own)):
-            belief[state] += counting * own[state]
 
 
 @leaf_kernel
@@ -96,14 +88,14 @@ def _respond(flat: Flat, factor: int, cavities: Floats, out: Floats, joint: Floa
         states = flat.message_start[leg + 1] - flat.message_start[leg]
         inner //= states
         for state in range(states):
-            peak, total = -np.inf, 0.0
+            peak, mass = -np.inf, 0.0
             for block in range(state * inner, size, states * inner):
                 for entry in range(block, block + inner):
                     peak = max(peak, joint[entry])
             for block in range(state * inner, size, states * inner):
                 for entry in range(block, block + inner):
-                    total += simd.exp(joint[entry] - peak) if joint[entry] > -np.inf else 0.0
-            out[slot + state] = peak + np.log(total) - cavities[slot + state] if total else 0.0
+                    mass += simd.exp(joint[entry] - peak) if joint[entry] > -np.inf else 0.0
+            out[slot + state] = peak + np.log(mass) - cavities[slot + state] if mass else 0.0
 
 
 @vector_leaf_kernel
@@ -199,27 +191,7 @@ def sweep(
     return most
 
 
-@_inline
-def total(values: Floats) -> float:
-    result = 0.0
-    for index in range(len(values)):
-        result += values[index]
-    return result
-
-
-@_inline
-def exp_below_peak(logs: Floats, out: Floats) -> float:
-    """Set `out` to exp(logs - peak), and return the peak."""
-    top = simd.ordinal(-np.inf)
-    for index in range(len(logs)):
-        top = max(top, simd.ordinal(logs[index]))
-    peak = simd.from_ordinal(top)
-    for index in range(len(logs)):
-        out[index] = simd.exp(logs[index] - peak)
-    return peak
-
-
-@_inline
+@vector_inlined
 def multiply(
     table: Floats, band: int, u: Floats, v: Floats, tv: Floats, tu: Floats, padded: Floats
 ) -> None:
@@ -239,7 +211,7 @@ def multiply(
     _convolve(table, cols, 1, band, u, tu, padded[cols + 2 * band :])
 
 
-@_inline
+@vector_inlined
 def _convolve(
     table: Floats, up: int, down: int, band: int, vector: Floats, out: Floats, padded: Floats
 ) -> None:
@@ -345,7 +317,7 @@ def sweep_pairs(
     return most
 
 
-@_inline
+@vector_inlined
 def _divide(belief: Floats, message: Floats, cavity: Floats) -> float:
     """Set the cavity, and return its sum."""
     mass = 0.0
@@ -355,7 +327,7 @@ def _divide(belief: Floats, message: Floats, cavity: Floats) -> float:
     return mass
 
 
-@_inline
+@vector_inlined
 def _receive(
     belief: Floats,
     message: Floats,

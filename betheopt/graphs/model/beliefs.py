@@ -72,17 +72,14 @@ class Beliefs:
 
     def factor(self, factor: int | Sequence[Hashable]) -> cp.Expression:
         """A factor's belief in the shape of its table, by its number or its tuple of variables."""
-        if not isinstance(factor, int | np.integer):
-            if (scope := tuple(self.model.names.scope(factor))) not in self._numbers:
-                raise ModelError(f"no factor has exactly the scope {factor!r}")
-            factor = self._numbers[scope]
-        number, row = self.model.locate(int(factor))
+        number, row, axes = self.model.locate(factor)
         group = self.model.groups[number]
         if group.arity < 2:
             return self._of_variable(group.scopes[row, 0]) if group.arity else cp.Constant(1.0)
         table = group.log_tables[0]
         start = self._group_start[number] + row * table.size
-        return cp.reshape(self.entries[start : start + table.size], table.shape, order="C")
+        own = cp.reshape(self.entries[start : start + table.size], table.shape, order="C")
+        return own if axes == sorted(axes) else cp.transpose(own, axes)
 
     @cached_property
     def stacks(self) -> list[cp.Expression]:
@@ -127,10 +124,6 @@ class Beliefs:
     def _group_start(self) -> list[int]:
         sizes = [group.each_table.size * (group.arity > 1) for group in self.model.groups]
         return offsets(sizes).tolist()
-
-    @cached_property
-    def _numbers(self) -> dict[tuple[int, ...], int]:
-        return {scope: a for a, scope in reversed([*enumerate(self.model.scopes)])}
 
 
 def check_size(entries: int, limit: int = MAX_ENTRIES) -> None:

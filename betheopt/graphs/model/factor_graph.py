@@ -232,11 +232,22 @@ class FactorGraph:
         ]
         return _assembled(names, stacks)
 
-    def locate(self, factor: int) -> tuple[int, int]:
-        """Which of `groups` holds a factor, numbered as in `scopes`, and in which row."""
-        if not -len(self._places) <= factor < len(self._places):
-            raise IndexError(f"there are {len(self._places)} factors, so no factor {factor}")
-        return tuple(self._places[factor].tolist())
+    def locate(self, factor: Any) -> tuple[int, int, list[int]]:
+        """The group and the row of a factor, and the axis of its table for each of its variables.
+
+        A factor is given by its number in `scopes`, or by its variables in any order.
+        """
+        if isinstance(factor, int | np.integer):
+            if not -len(self._places) <= factor < len(self._places):
+                raise IndexError(f"there are {len(self._places)} factors, so no factor {factor}")
+            group, row = self._places[factor].tolist()
+            return group, row, [*range(self.groups[group].arity)]
+        scope = self.names.scope(factor)
+        found = self._numbers.get(tuple(scope), self._numbers.get(frozenset(scope)))
+        if found is None or len({*scope}) < len(scope):
+            raise ModelError(f"no factor has exactly the variables {factor!r}")
+        group, row, _ = self.locate(found)
+        return group, row, [*map(self.groups[group].scopes[row].tolist().index, scope)]
 
     def by_variable(self, values: Floats) -> Any:
         """One value for each state, laid out as a result's `marginals` are."""
@@ -253,6 +264,10 @@ class FactorGraph:
     def state_numbers(self, configuration: Configuration) -> Ints:
         """The number of each variable's state: the inverse of `configuration`."""
         return self.names.state_numbers(configuration)
+
+    @cached_property
+    def _numbers(self) -> dict[Hashable, int]:
+        return {key: a for a, s in reversed([*enumerate(self.scopes)]) for key in (s, frozenset(s))}
 
     @cached_property
     def _places(self) -> Ints:
@@ -325,29 +340,17 @@ class FactorMarginals(Sequence[Floats]):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
             return [self[factor] for factor in range(len(self))[key]]
-        return self._find(key)[1]
+        group, row, axes = self.model.locate(key)
+        return self.stacks[group][row].transpose(axes)
 
     def series(self, key: Any) -> "pd.Series":
         """The same marginal as `self[key]`, indexed by the names of its variables' states."""
         import pandas as pd
 
-        (scope, marginal), names = self._find(key), self.model.names
+        (group, row, axes), marginal, names = self.model.locate(key), self[key], self.model.names
+        scope = self.model.groups[group].scopes[row, axes].tolist()
         if not scope:
             return pd.Series(marginal.ravel())
         levels = [pd.Index(names.states_of(variable), tupleize_cols=False) for variable in scope]
         index = pd.MultiIndex.from_product(levels, names=[*map(names.label, scope)])
         return pd.Series(marginal.ravel(), index)
-
-    def _find(self, key: Any) -> tuple[list[int], Floats]:
-        if isinstance(key, int | np.integer):
-            group, row = self.model.locate(int(key))
-            return self.model.groups[group].scopes[row].tolist(), self.stacks[group][row]
-        scope = self.model.names.scope(key)
-        if (found := self._by_scope.get(frozenset(scope))) is None or len({*scope}) < len(scope):
-            raise ModelError(f"no factor has exactly the variables {key!r}")
-        own, marginal = self._find(found)
-        return scope, marginal.transpose([*map(own.index, scope)])
-
-    @cached_property
-    def _by_scope(self) -> dict[frozenset[int], int]:
-        return {frozenset(scope): a for a, scope in reversed([*enumerate(self.model.scopes)])}

@@ -105,12 +105,8 @@ def flatten(cardinalities: Ints, groups: Sequence[Group]) -> Flat:
     arities = np.repeat(np.array([group.arity for group in joint], dtype=np.int64), counts)
     rows = [group.log_tables.reshape(len(group.log_tables), -1) for group in joint]
     sizes = np.array([row.shape[1] for row in rows], dtype=np.int64)
-    table_start = _joined(
-        np.broadcast_to(start + size * np.arange(len(row)), count)
-        for start, size, row, count in zip(
-            offsets([row.size for row in rows])[:-1], sizes, rows, counts, strict=True
-        )
-    )
+    firsts = zip(offsets([row.size for row in rows]), rows, counts, strict=False)
+    table_start = _joined(at + row.shape[1] * (np.arange(k) % len(row)) for at, row, k in firsts)
     log_tables = np.concatenate([np.empty(0), *(row.ravel() for row in rows)])
 
     leg_start = offsets(arities)

@@ -19,7 +19,6 @@ from betheopt.conic.sequence import Verdict
 from betheopt.foundations.anderson import descend
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
 from betheopt.foundations.errors import ConvergenceError
-from betheopt.foundations.kernels import kernel
 from betheopt.foundations.result import MaybeNone, Step
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.messages import newton
@@ -27,7 +26,7 @@ from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, evaluate,
 from betheopt.graphs.messages.result import JudgedPoint, judged
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.model.flat import Flat, enqueue
+from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.programs.program import MAX_CONES, TangentProgram
 from betheopt.graphs.programs.side_constraints import SideConstraints
@@ -252,25 +251,14 @@ def _restricted(core: Core, point: BeliefPoint, chosen: Mask) -> tuple[Core, Int
     return Core(FactorGraph(sizes, log_factors=factors)), states, slots
 
 
-@kernel
 def _around(flat: Flat, seeds: Ints, entries: int) -> Mask:
     """The factors nearest to the seeds, breadth first, until they have this many entries."""
-    factors = len(flat.schedule)
-    queued, chosen = np.zeros(factors, dtype=np.bool_), np.zeros(factors, dtype=np.bool_)
-    reached = np.zeros(len(flat.variable_part), dtype=np.bool_)
-    queue, tail = np.empty(factors, dtype=np.int64), 0
-    for seed in seeds:
-        queued[seed], queue[tail] = True, seed
-        tail += 1
-    for head in range(factors):
-        if head == tail or entries <= 0:
-            break
-        factor = queue[head]
-        chosen[factor] = True
-        entries -= flat.table_size[factor]
-        for leg in range(flat.leg_start[factor], flat.leg_start[factor + 1]):
-            variable = flat.leg_variable[leg]
-            if not reached[variable]:
-                reached[variable] = True
-                tail = enqueue(flat, variable, queue, tail, queued)
+    chosen, ring = np.zeros(len(flat.schedule), dtype=bool), seeds
+    arities, degrees = np.diff(flat.leg_start), np.diff(flat.incident_start)
+    while len(ring) and entries > 0:
+        ring = ring[: 1 + np.searchsorted(flat.table_size[ring].cumsum(), entries)]
+        chosen[ring], entries = True, entries - flat.table_size[ring].sum()
+        ends = np.unique(flat.leg_variable[ranges(flat.leg_start[ring], arities[ring])])
+        near = flat.leg_factor[flat.incident[ranges(flat.incident_start[ends], degrees[ends])]]
+        ring = np.unique(near[~chosen[near]])
     return chosen
