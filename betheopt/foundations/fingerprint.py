@@ -6,7 +6,6 @@ It reads the loaded code, not its files, which an upgrade may already have repla
 import hashlib
 import inspect
 from collections.abc import Iterator
-from enum import EnumMeta
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -46,10 +45,9 @@ def _contents(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
         yield sorted(map(repr, value))
     elif isinstance(value, np.ndarray):
         yield str(value.dtype), value.shape, value.tobytes()
-    elif isinstance(value, EnumMeta):
-        yield repr(value.__members__)
     elif callable(value) or isinstance(value, ModuleType):
-        yield [getattr(value, key, None) for key in ("__module__", "__name__", "name", "_fields")]
+        marks = "__module__", "__name__", "name", "_fields", "__members__"
+        yield [getattr(value, mark, None) for mark in marks]
     elif not isinstance(value, list | dict):  # numba cannot read these, so the name is a namesake.
         yield repr(value)
 

@@ -73,10 +73,7 @@ def argmax(x: Floats, size: int) -> tuple[int, float]:
 def select(x: Floats, degree: int, rank: int) -> float:
     """The rank-th largest of x[:degree], by Hoare's selection. numba's own compiles slowly."""
     if rank == 1:
-        top = x[0]
-        for k in range(degree):
-            top = max(top, x[k])
-        return top
+        return x[:degree].max()
     pool = x[:degree].copy()
     low, high, goal = 0, degree - 1, rank - 1
     while low < high:

@@ -111,8 +111,6 @@ class Rationals:
         """For each side, the node that each minor came from."""
         return [
             side.owner[self.reduction.free[minors.first_edges]]
-            if minors.size
-            else np.zeros(0, dtype=int)
             for side, minors in zip(self.originals, self.minors, strict=True)
         ]
 

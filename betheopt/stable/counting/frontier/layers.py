@@ -85,21 +85,15 @@ def _options(key: int, slot: np.void, jumps: Ints) -> tuple[bool, int]:
 @kernel
 def wide(logs: Floats) -> Floats:
     """e^logs as rows (m, k) that stand for m 2^(256 k), so that nothing overflows or underflows."""
-    numbers = np.empty((len(logs), 2))
-    for k, log in enumerate(logs):
-        numbers[k, 1] = np.rint(log / _LOG_RADIX)
-        rest = min(max(log - numbers[k, 1] * _LOG_RADIX, -_LOG_RADIX / 2), _LOG_RADIX / 2)
-        numbers[k, 0] = math.exp(rest)
-    return numbers
+    powers = np.rint(logs / _LOG_RADIX)
+    rests = np.minimum(np.maximum(logs - powers * _LOG_RADIX, -_LOG_RADIX / 2), _LOG_RADIX / 2)
+    return np.column_stack((np.exp(rests), powers))
 
 
 @kernel
 def logs_of(numbers: Floats) -> Floats:
     """The inverse of `wide`."""
-    logs = np.empty(len(numbers))
-    for k in range(len(logs)):
-        logs[k] = np.log(numbers[k, 0]) + numbers[k, 1] * _LOG_RADIX
-    return logs
+    return np.log(numbers[:, 0]) + numbers[:, 1] * _LOG_RADIX
 
 
 @kernel
@@ -128,9 +122,7 @@ def accumulate(
     sums: Floats, at: Ints, a: Floats, at_a: Ints, b: Floats, at_b: Ints, primes: Floats
 ) -> None:
     """sums[at] += a[at_a] b[at_b], one after another. Rows are residues, or else wide floats."""
-    reciprocals = np.empty(len(primes))
-    for lane in range(len(primes)):
-        reciprocals[lane] = 1 / primes[lane]
+    reciprocals = 1 / primes
     for arc in range(len(at)):
         s, i, j = np.uint32(at[arc]), np.uint32(at_a[arc]), np.uint32(at_b[arc])
         if len(primes) == 0:

@@ -172,19 +172,10 @@ def _anneal(order: Ints, tallies: Tallies, heats: Floats, draws: Floats) -> None
             order[k] = order[k + 1]
         # With the row at place k, the cuts are those without it up to k and with it from k on.
         before, after = _cuts(order[:-1], tallies, np.int64(-1)), _cuts(order[:-1], tallies, row)
-        total, lowest = 0.0, np.inf
-        for k in range(size - 1, -1, -1):
-            after[k] = total = total + math.exp(after[k])
-        total = 0.0
-        for k in range(size):
-            total += math.exp(before[k])
-            after[k] += total
-            lowest = min(lowest, after[k])
-        total = 0.0
-        for k in range(size):
-            after[k] = total = total + math.exp((1 - after[k] / lowest) / heat)
+        states = np.cumsum(np.exp(before)) + np.cumsum(np.exp(after)[::-1])[::-1]
+        odds = np.cumsum(np.exp((1 - states / states.min()) / heat))
         place = size - 1
-        while place > 0 and after[place - 1] > draws[move, 1] * total:
+        while place > 0 and odds[place - 1] > draws[move, 1] * odds[-1]:
             order[place] = order[place - 1]
             place -= 1
         order[place] = row

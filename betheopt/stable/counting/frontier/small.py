@@ -57,17 +57,14 @@ def small_sums(
     if log_z == -np.inf or states > 4 * _ARCS:
         return np.nan, log_weights[:0]
 
-    optional, ordered = np.empty(nodes, np.bool_), np.empty_like(ends)
-    labels, logs, count = np.empty(nodes, np.int64), np.zeros(2 * (size + nodes)), 2 * size
+    optional, labels = log_empty > -np.inf, 2 * (size + np.arange(nodes))
+    logs = np.zeros(2 * (size + nodes))
     for time, edge in enumerate(order):
-        ordered[time, 0], ordered[time, 1] = ends[edge, 0], ends[edge, 1]
         logs[2 * time + 1] = log_weights[edges[edge]]
     for node in range(nodes):
-        optional[node], labels[node] = log_empty[node] > -np.inf, count
-        if optional[node] and degrees[node]:
-            logs[count], count = log_empty[node], count + 2
+        logs[labels[node]] = log_empty[node] if optional[node] else 0.0
     unlisted = np.zeros(nodes, np.bool_)
-    steps, slots = lay_out(ordered, degrees, ranks, optional, unlisted, ranks + 1, labels)
+    steps, slots = lay_out(ends[order], degrees, ranks, optional, unlisted, ranks + 1, labels)
     room = int(min(4 * states + 8, _ARCS))
     arcs, keys = np.empty((3, room), np.int32), np.empty(room + 1, np.int64)
     keys[0] = 0
@@ -75,7 +72,7 @@ def small_sums(
     if step < len(steps) or first == last:
         return np.nan, log_weights[:0]
 
-    factors, sums, onward = wide(logs[:count]), np.zeros((last, 2)), np.zeros((last, 2))
+    factors, sums, onward = wide(logs), np.zeros((last, 2)), np.zeros((last, 2))
     sums[0, 0] = onward[first, 0] = 1.0
     tails, heads, marks = arcs[0, :used], arcs[1, :used], arcs[2, :used]
     accumulate(sums, heads, sums, tails, factors, marks, np.zeros(0))
@@ -97,16 +94,12 @@ def _greedy_order(ends: Ints, starts: Ints, incident: Ints, ranks: Ints) -> tupl
     where the first one ended, which is on its rim.
     """
     nodes, best, fewest = len(ranks), np.empty(len(ends), np.int64), np.inf
-    state, sizes = np.empty((4, nodes), np.int64), np.empty(nodes)
-    seeds, closed, remaining, frontier = state[0], state[1], state[2], state[3]
-    for node in range(nodes):
-        seeds[node], sizes[node] = node, math.log2(ranks[node] + 1)
+    seeds, closed, frontier = np.arange(nodes), np.arange(nodes), np.arange(nodes)
+    degrees, sizes = starts[1:] - starts[:-1], np.log2(ranks + 1)
     for _ in range(2):
-        order, is_done = np.empty_like(best), np.zeros(len(ends), np.bool_)
+        order, is_done, remaining = best.copy(), np.zeros(len(ends), np.bool_), degrees.copy()
         time = size = finished = seed = bits = 0
         states = log_states = 0.0
-        for node in range(nodes):
-            remaining[node] = starts[node + 1] - starts[node]
         while time < len(ends):
             while not size and not remaining[seeds[seed]]:
                 seed += 1
@@ -116,19 +109,18 @@ def _greedy_order(ends: Ints, starts: Ints, incident: Ints, ranks: Ints) -> tupl
                 for edge in incident[starts[node] : starts[node + 1]]:
                     if not is_done[edge]:
                         other = ends[edge, 0] + ends[edge, 1] - node
-                        is_new = remaining[other] == starts[other + 1] - starts[other]
+                        is_new = remaining[other] == degrees[other]
                         growth += sizes[other] * (int(is_new) - int(remaining[other] == 1))
                 if growth - sizes[node] < least:
                     pick, least = node, growth - sizes[node]
             for opens in (False, True):  # Edges to open nodes go first, while states are few.
                 for edge in incident[starts[pick] : starts[pick + 1]]:
                     other = ends[edge, 0] + ends[edge, 1] - pick
-                    is_new = 1 < remaining[other] == starts[other + 1] - starts[other]
-                    if is_done[edge] or (is_new and not opens):
+                    if is_done[edge] or (1 < remaining[other] == degrees[other] and not opens):
                         continue
                     order[time], is_done[edge], time = edge, True, time + 1
                     for node in (pick, other):
-                        if remaining[node] == starts[node + 1] - starts[node]:
+                        if remaining[node] == degrees[node]:
                             frontier[size], size = node, size + 1
                             log_states += sizes[node]
                             bits += math.ceil(sizes[node])
@@ -145,6 +137,5 @@ def _greedy_order(ends: Ints, starts: Ints, incident: Ints, ranks: Ints) -> tupl
             best, fewest = order, states
         if fewest < 20 * len(ends):
             break
-        for k in range(finished):
-            seeds[k] = closed[finished - 1 - k]
+        seeds = closed[:finished][::-1].copy()
     return best, fewest

@@ -77,9 +77,7 @@ class Glynn(Matching):
         """Add up `work` over chunks of the terms, in an order that no thread count changes."""
         size = self.size
         # The kernels take four columns at a time. A column of 1, 0, 0, ... changes no term.
-        padding = np.zeros((size, -size % 4), dtype=matrix.dtype)
-        padding[0] = 1
-        matrix = np.hstack([matrix, padding])
+        matrix = np.hstack([matrix, np.eye(size, 1, dtype=matrix.dtype).repeat(-size % 4, axis=1)])
         outer = max(size - _INNER_ROWS - _MIDDLE_ROWS, 1)
         middle = _signs(matrix[outer:-_INNER_ROWS], prime)
         inner = _signs(matrix[-_INNER_ROWS:], prime)
