@@ -32,10 +32,8 @@ def is_infeasible(
     sizes[form.columns(x)[marginals]] = 1
     bounded = np.flatnonzero(sizes < np.inf)
     z = cancelling(form, _without_noise(form, blocks), bounded)
-    error_bound = np.abs(z @ form.A)[bounded] @ sizes[bounded] + _CANCELLED * np.abs(
-        form.b
-    ) @ np.abs(z)
-    if is_proof := bool(error_bound < -form.b @ z):
+    left_over = np.abs(z @ form.A)[bounded] @ sizes[bounded]
+    if is_proof := bool(left_over + _CANCELLED * np.abs(form.b) @ np.abs(z) < -form.b @ z):
         form.set_dual_values(z)
     return is_proof
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from betheopt.foundations.clock import timed
 from betheopt.foundations.errors import ModelError
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from betheopt.stable.messages.result import StableResult
     from betheopt.stable.model.stable_model import StableModel
     from betheopt.stable.programs.dual import DualResult
-    from betheopt.verbs.types import Constraints, Method, Model, Solver, WarmStart
+    from betheopt.verbs.types import Constraints, Method, Model, ProgramOptions, Solver, WarmStart
 
 
 @overload
@@ -37,13 +37,7 @@ def solve(
     solver: Solver = None,
     warm_start: WarmStart = True,
     tol: float = 1e-8,
-    *,
-    polish: bool = True,
-    max_iters: int | None = None,
-    max_seconds: float | None = None,
-    working_set: bool = True,
-    verbose: bool = False,
-    solver_opts: Mapping[str, object] | None = None,
+    **options: Unpack[ProgramOptions],
 ) -> DualResult: ...
 @overload
 def solve(
@@ -53,13 +47,8 @@ def solve(
     warm_start: WarmStart = True,
     tol: float = 1e-8,
     *,
-    polish: bool = True,
-    max_iters: int | None = None,
-    max_seconds: float | None = None,
-    working_set: bool = True,
     constraints: Callable[[cp.Expression], Constraints] | None = None,
-    verbose: bool = False,
-    solver_opts: Mapping[str, object] | None = None,
+    **options: Unpack[ProgramOptions],
 ) -> StableResult: ...
 @overload
 def solve(
@@ -69,13 +58,8 @@ def solve(
     warm_start: WarmStart = True,
     tol: float = 1e-8,
     *,
-    polish: bool = True,
-    max_iters: int | None = None,
-    max_seconds: float | None = None,
-    working_set: bool = True,
     constraints: Callable[[Beliefs], Constraints] | None = None,
-    verbose: bool = False,
-    solver_opts: Mapping[str, object] | None = None,
+    **options: Unpack[ProgramOptions],
 ) -> FactorGraphResult: ...
 @overload
 def solve(
@@ -85,15 +69,10 @@ def solve(
     warm_start: WarmStart = True,
     tol: float = 1e-8,
     *,
-    polish: bool = True,
-    max_iters: int | None = None,
-    max_seconds: float | None = None,
-    working_set: bool = True,
     constraints: Callable[[GridBeliefs], Constraints] | None = None,
-    verbose: bool = False,
-    solver_opts: Mapping[str, object] | None = None,
     accuracy: float | None = None,
     cells: int | None = None,
+    **options: Unpack[ProgramOptions],
 ) -> ContinuousResult: ...
 @overload
 def solve(

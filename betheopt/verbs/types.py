@@ -26,7 +26,18 @@ UpperBound: TypeAlias = Literal["mini-buckets", "reweighted"]
 Suprema: TypeAlias = "Sequence[float | Callable[..., ArrayLike]]"
 
 
-class Options(TypedDict, total=False):
+class ProgramOptions(TypedDict, total=False):
+    """The options of `solve` that steer its cone programs."""
+
+    max_iters: int | None
+    max_seconds: float | None
+    polish: bool
+    solver_opts: Mapping[str, object] | None
+    verbose: bool
+    working_set: bool
+
+
+class Options(ProgramOptions, total=False):
     """Every verb's options, for the functions that pass them on to a verb."""
 
     accelerate: bool
@@ -37,22 +48,16 @@ class Options(TypedDict, total=False):
     damping: float | None
     exact: bool
     marginals: bool
-    max_iters: int | None
     max_particles: float | None
-    max_seconds: float | None
     max_table: int | None
     method: Method
-    polish: bool
     rng: Seed
     rtol: float
     size: int
     solver: Solver
-    solver_opts: Mapping[str, object] | None
     suprema: Suprema | None
     tail: float | None
     tol: float
     upper: UpperBound | None
-    verbose: bool
     warm_start: WarmStart
     window: ArrayLike | None
-    working_set: bool

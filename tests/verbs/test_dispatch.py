@@ -15,7 +15,7 @@ import betheopt as bo
 from betheopt import verbs
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.settings import Settings
-from betheopt.verbs.types import Options
+from betheopt.verbs.types import Options, ProgramOptions
 
 IMPLEMENTATIONS = {
     "StableModel": {
@@ -63,7 +63,10 @@ SETTINGS = {field.name for field in fields(Settings)}
 
 
 def options(function):
-    return set(signature(function).parameters) - {"model"}
+    names = set(signature(function).parameters) - {"model"}
+    if function.__annotations__.get("options") == "Unpack[ProgramOptions]":
+        return names - {"options"} | set(ProgramOptions.__annotations__)
+    return names
 
 
 def overloads(kind, verb):
@@ -93,7 +96,9 @@ def test_overloads_show_the_options_and_the_result_of_the_implementation(kind, v
     defaults = signature(getattr(bo, verb)).parameters
     for form in forms:
         for name, parameter in signature(form).parameters.items():
-            assert parameter.default in (parameter.empty, defaults[name].default)
+            assert (
+                parameter.default is parameter.empty or parameter.default == defaults[name].default
+            )
 
 
 @pytest.mark.parametrize(("kind", "verb"), SUPPORTED)

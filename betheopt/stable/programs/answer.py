@@ -5,13 +5,11 @@ to it. The upper bound may come from anywhere, and never moves the point.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.conic.sequence import Verdict
 from betheopt.conic.solvers import Run
-from betheopt.foundations.arrays import Floats
 from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
@@ -19,29 +17,13 @@ from betheopt.stable.messages.fields import balance
 from betheopt.stable.messages.polish import is_optimal, polish
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.programs.energy import OUTSIDE
+from betheopt.stable.programs.primal.term import Iterate
 
 HANDOVER = 1e-4  # the programs' goal for the relative gap, if a polish follows
 LONGEST_POLISH = 1e-3  # in a marginal
 PROGRAM_COST = 2_000  # in sweeps; a warm start that would need more gives way
 _NEWTON_ATTEMPTS = 4
 _EXTRA_PROGRAMS = 3  # to bring a point that meets the goal within reach of the polish
-
-
-class Candidate(NamedTuple):
-    """A program's point.
-
-    Attributes:
-        beta, value: The solver's marginals, and -F there.
-        point: Fields that give those marginals.
-        priced: The fields that the solver's multipliers give.
-        is_settled: Whether the next program is unlikely to gain more than its goal.
-    """
-
-    beta: Floats
-    value: float
-    point: Point
-    priced: Point
-    is_settled: bool
 
 
 def upper_bound(point: Point) -> float:
@@ -67,7 +49,7 @@ class Certifier:
         self.goal = replace(settings, tol=max(settings.tol, HANDOVER * settings.polish))
         self.upper = warm.bracket.upper if warm and is_convex else np.inf
         self.fixed = warm if warm and warm.bracket.is_closed(settings.tol) else None
-        self.best: Candidate | None = None
+        self.best: Iterate | None = None
         self.values: list[float] = []
         self.answer: tuple[Point, Bracket] | None = None
         self._newton_runs = 0
@@ -75,19 +57,24 @@ class Certifier:
     @property
     def is_close(self) -> bool:
         """Whether some program's point has met the programs' goal."""
-        return self.best is not None and self._meets(self.goal, self.best.value)
+        return self.best is not None and self._meets(self.goal, -self.best.energy)
 
-    def judge(self, run: Run, candidate: Candidate | None, cuts: int = 0) -> Verdict:
-        """Take in a program, whose candidate is None if its solution lay outside L_E."""
+    def judge(
+        self, run: Run, candidate: Iterate | None, is_settled: bool, cuts: int = 0
+    ) -> Verdict:
+        """Take in a program, whose candidate is None if its solution lay outside L_E.
+
+        It `is_settled` if the next program is unlikely to gain more than its goal.
+        """
         if candidate is None:
             return Verdict(run.step(-np.inf, np.inf, cuts), False, True)
-        value, allowed = candidate.value, self.settings.allowed_gap(candidate.value)
+        value, allowed = -candidate.energy, self.settings.allowed_gap(candidate.energy)
         self.values.append(value)
         *_, last_rise, rise = np.inf, *np.diff(np.maximum.accumulate([-np.inf, *self.values]))
         self.best = candidate if rise > 0 else self.best
         if self.is_convex and not self._meets(self.goal, value):
             self.upper = min(self.upper, upper_bound(candidate.priced))
-        if self._needs_newton(candidate, is_stalled=rise < allowed):
+        if self._needs_newton(candidate, is_settled, is_stalled=rise < allowed):
             self._run_newton(candidate.priced)
         self.answer = self._answer(candidate)
         gap = max(self.upper - value, 0.0) if self.is_convex else None
@@ -95,7 +82,7 @@ class Certifier:
         is_progress = rise > min(allowed / 100, 2 * last_rise or np.inf)
         return Verdict(run.step(value, gap, cuts), self.answer is not None, bool(is_progress))
 
-    def mended(self, candidate: Candidate) -> tuple[Point, Bracket]:
+    def mended(self, candidate: Iterate) -> tuple[Point, Bracket]:
         """The candidate with its sides made to agree, so that its value is a true lower bound."""
         point = candidate.point
         bracket = (point if point is self.fixed else balance(point)).bracket
@@ -103,9 +90,9 @@ class Certifier:
         upper = self.upper if self.is_convex else priced.upper
         return candidate.priced, bracket._replace(upper=upper, pseudo_dual=priced.pseudo_dual)
 
-    def _answer(self, candidate: Candidate) -> tuple[Point, Bracket] | None:
+    def _answer(self, candidate: Iterate) -> tuple[Point, Bracket] | None:
         """The candidate's polished form, or else the candidate itself, if either meets `tol`."""
-        settings, fixed, value = self.settings, self.fixed, candidate.value
+        settings, fixed, value = self.settings, self.fixed, -candidate.energy
         if settings.polish and fixed and _is_near(fixed, candidate):
             is_close = fixed.bracket.lower - value <= self.goal.allowed_gap(value)
             return (fixed, fixed.bracket) if is_close else None
@@ -116,15 +103,15 @@ class Certifier:
         moved = np.abs(bracket.marginals - candidate.beta).max()
         return (point, bracket) if is_optimal(bracket, settings) and moved <= OUTSIDE else None
 
-    def _needs_newton(self, candidate: Candidate, is_stalled: bool) -> bool:
+    def _needs_newton(self, candidate: Iterate, is_settled: bool, is_stalled: bool) -> bool:
         """For the last digits of a close point, or for the bound of one that has settled."""
         if self._newton_runs >= _NEWTON_ATTEMPTS:
             return False
         if self.fixed:  # Along a flat valley, it may be far from an equally good point.
-            is_stale = is_stalled and self._meets(self.settings, candidate.value)
+            is_stale = is_stalled and self._meets(self.settings, -candidate.energy)
             return self.settings.polish and is_stale and not _is_near(self.fixed, candidate)
-        is_close = self._meets(self.goal, candidate.value)
-        return self.settings.polish if is_close else candidate.is_settled
+        is_close = self._meets(self.goal, -candidate.energy)
+        return self.settings.polish if is_close else is_settled
 
     def _run_newton(self, start: Point) -> None:
         self._newton_runs += 1
@@ -140,6 +127,6 @@ class Certifier:
         return self.upper - value <= settings.allowed_gap(value)
 
 
-def _is_near(fixed: Point, candidate: Candidate) -> bool:
+def _is_near(fixed: Point, candidate: Iterate) -> bool:
     beta = fixed.bracket.marginals
     return beta is candidate.beta or np.abs(beta - candidate.beta).max() <= LONGEST_POLISH

@@ -34,8 +34,9 @@ from betheopt.stable.messages.result import StableResult
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.nodes.diagram import ARC_LIMIT, Diagram
 from betheopt.stable.presolve.core import StableCore
-from betheopt.stable.programs.answer import Candidate, Certifier
+from betheopt.stable.programs.answer import Certifier
 from betheopt.stable.programs.energy import misfit
+from betheopt.stable.programs.primal.term import Iterate
 
 _CERTAIN = 40.0  # Larger logits change no belief, and would only scale the program badly.
 _ACCURACY = 1e-9  # asked of the solver
@@ -165,8 +166,8 @@ class Dual:
             point, value = step.point, -step.objective
             is_settled = abs(value - last) <= certifier.goal.allowed_gap(value)
             last = value
-            candidate = Candidate(point.bracket.marginals, value, point, point, is_settled)
-            yield certifier.judge(step.run, candidate)
+            candidate = Iterate(point.bracket.marginals, point, point, step.objective)
+            yield certifier.judge(step.run, candidate, is_settled)
 
     def _start(self, point: Point) -> Start:
         start = Start({}, {self.link.id: -point.bracket.marginals})

@@ -26,7 +26,7 @@ from betheopt.stable.messages.result import (
 )
 from betheopt.stable.messages.sweeps import converge
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.programs.answer import PROGRAM_COST, Candidate, Certifier
+from betheopt.stable.programs.answer import PROGRAM_COST, Certifier
 from betheopt.stable.programs.constrained import solve_constrained
 from betheopt.stable.programs.dual import Dual, DualResult
 from betheopt.stable.programs.energy import OUTSIDE
@@ -80,6 +80,8 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
 class Descent(Term):
     """F as the whole objective, from a cold start or from sweeps that have not converged."""
 
+    is_alone = True
+
     @classmethod
     def first(cls, model: StableModel, warm: Point | None, goal: float, select: bool) -> Self:
         term, is_small = cls.of(model, warm), model.core.left.size <= FEW_EDGES
@@ -99,7 +101,7 @@ class Descent(Term):
 
     def read(self, piece: Piece, prices: Floats, goal: float) -> tuple[Iterate | None, Self]:
         own, w = piece.written, self.model.core.log_weights
-        return self.advance(own.surrogate, own.value, own.slopes(), w, goal, regauge=True)
+        return self.advance(own.surrogate, own.value, own.slopes(), w, goal)
 
 
 class Confirmation(Descent):
@@ -144,24 +146,18 @@ class Primal:
             # At a vertex of a matroid's polytope, the surrogate needs its cuts to stay there.
             programs = self._run(term, goal, certifier, is_warm=True)
             yield from islice(programs, 1 if term.is_curved else None)
-        if warm:
-            yield from self._run(
-                Descent.first(model, warm, goal, select), goal, certifier, is_warm=True
-            )
-        yield from self._run(
-            Descent.first(model, None, goal, select), goal, certifier, is_warm=False
-        )
+        for start in [warm, None] if warm else [None]:
+            descent = Descent.first(model, start, goal, select)
+            yield from self._run(descent, goal, certifier, is_warm=bool(start))
 
     def _run(
         self, term: Term, goal: float, certifier: Certifier, is_warm: bool
     ) -> Iterator[Verdict]:
         engine = Engine([term], self.settings, goal)
         while True:
-            solved, candidate = engine.step(), None
-            self.problem = engine.problem
-            for beta, point, priced, energy, *_ in solved.iterates:
-                candidate = Candidate(beta, -energy, point, priced, solved.is_settled)
-            verdict = certifier.judge(solved.run, candidate, solved.cuts)
+            solved, self.problem = engine.step(), engine.problem
+            candidate = next(iter(solved.iterates), None)
+            verdict = certifier.judge(solved.run, candidate, solved.is_settled, solved.cuts)
             # Steps that overshoot still move the tangent point down.
             is_falling = not isinstance(term, Confirmation) and solved.gain > self.settings.tol
             yield verdict._replace(is_progress=verdict.is_progress or is_falling)
@@ -173,11 +169,9 @@ def _best_feasible(
     certifier: Certifier, warm: Point | None, model: StableModel
 ) -> tuple[Point, Bracket]:
     """What a solve that was cut short has to show: a program's point, or else its start."""
+    start = warm or Point.across(model.core, model.core.log_weights)
     found = [certifier.mended(certifier.best)] if certifier.best else []
-    if warm or not found:
-        start = warm or Point.across(model.core, model.core.log_weights)
-        bracket = certify(start)
-        found.append((start, bracket._replace(upper=min(bracket.upper, certifier.upper))))
+    found.append((start, certify(start)._replace(upper=min(start.bracket.upper, certifier.upper))))
     point, bracket = max(found, key=lambda pair: pair[1].lower if pair[1].feasible else -np.inf)
     if not bracket.feasible:  # The result then takes its value from this configuration too.
         bracket = bracket._replace(marginals=1.0 * model.reduction.restrict(model.reduction.base))

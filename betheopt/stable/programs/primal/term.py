@@ -6,7 +6,7 @@ fields, and the fields give the belief that a held edge would have if it were fr
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
@@ -78,6 +78,7 @@ class Term:
     tangent: Point
     beta: Floats | None = None
     multiple: float = 1.0
+    is_alone: ClassVar[bool] = False  # whether F is the whole objective
 
     @classmethod
     def of(cls, model: StableModel, start: Point | Floats | None, **fields: Any) -> Self:
@@ -149,13 +150,7 @@ class Term:
         raise NotImplementedError
 
     def advance(
-        self,
-        surrogate: Surrogate,
-        x: Floats,
-        slopes: Slopes,
-        log_weights: Floats,
-        goal: float,
-        regauge: bool = False,
+        self, surrogate: Surrogate, x: Floats, slopes: Slopes, log_weights: Floats, goal: float
     ) -> tuple[Iterate | None, Self]:
         """`read`, for a solution on which the rest of the program acts as `log_weights` do."""
         working = self.working
@@ -164,7 +159,7 @@ class Term:
         # While the steps are long, a rough value of F will do.
         step, rank = np.abs(x - surrogate.origin).max(), core.left.ranks.sum()
         inset = np.clip(max(goal, step**2 / 100) / (30 * rank), *_INSETS) + 5 * residuals.max()
-        rough, known = min(step / 300, _INSETS[1]), self._cuts_found()
+        rough, known = min(step / 300, _INSETS[1]), [len(f.broken) for f in self.fitters]
 
         def fit(beta: Floats, near: Point) -> Point:
             pairs = zip(self.fitters, (near.left, near.right), strict=True)
@@ -173,10 +168,10 @@ class Term:
         if self.is_curved and self._separate(beta, gradients, _INSETS[0] + 10 * residuals.max()):
             return None, self
         point = fit(beta, self.tangent)
-        if self._cuts_found() > known:
+        if [len(f.broken) for f in self.fitters] != known:
             return None, self
         priced, logits = self._priced(point, log_weights, gradients)
-        if regauge:  # With the multipliers in the fields, round-off costs F only at second order.
+        if self.is_alone:  # With the multipliers in the fields, round-off is of second order in F.
             point = regauged(point, priced, working.edges)
         error_bound = float(np.abs(slopes.equations) @ residuals)
         error_bound += sum(inset * rank for f in self.fitters if not f.side.cardinalities)
@@ -185,12 +180,8 @@ class Term:
         lowest, tangent, fall = self._line_search(found, fit)
         working, entering = working.priced(point, logits, self.parts[0], goal)
         gain = max(min(divergence(beta, logits), fall), entering)
-        return found._replace(gain=gain), replace(
-            self, working=working, tangent=tangent, beta=lowest
-        )
-
-    def _cuts_found(self) -> int:
-        return sum(len(fitter.broken) for fitter in self.fitters)
+        following = replace(self, working=working, tangent=tangent, beta=lowest)
+        return found._replace(gain=gain), following
 
     def _separate(self, beta: Floats, gradients: list[Floats], tolerance: float) -> bool:
         """Try the flats of the marginals, and those of the fields that the multipliers suggest."""
@@ -208,14 +199,9 @@ class Term:
         u, v = fitted.left.fields.copy(), fitted.right.fields.copy()
         sides = zip((u, v), (fitted.left, fitted.right), gradients, self.parts, strict=True)
         for fields, response, gradient, part in sides:
-            logits = response.logits
-            own = (
-                gradient + (1 - part) * log_expit(logits[edges]) - part * log_expit(-logits[edges])
-            )
-            fields[edges], fields[dropped] = (
-                own,
-                np.copysign(abs(own).max() + _FAR, logits[dropped]),
-            )
+            logits = response.logits[edges]
+            fields[edges] = gradient + (1 - part) * log_expit(logits) - part * log_expit(-logits)
+            fields[dropped] = np.copysign(abs(fields[edges]).max() + _FAR, response.logits[dropped])
         point = Point.at(core, u, v)
         logits = w + point.right.messages + point.left.messages
         if len(dropped):
