@@ -2,15 +2,13 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from betheopt import models
 from betheopt.conic.solvers import installed_solvers
 from betheopt.foundations.clock import time_limit
-from betheopt.foundations.errors import ConvergenceError, ModelError
+from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.foundations.progress import progress
 from betheopt.foundations.report import Rows
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
     from betheopt.verbs.types import Constraints
 
 Temperature = Literal["cold", "warm"]
+_ONE_PROGRAM = {"max_iters": 1, "verbose": False, "solver_opts": None}
 
 
 class Trial(NamedTuple):
@@ -145,9 +144,11 @@ def compare(
         # The first run also loads the kernels, so it gives the reference value and no time.
         reference = _trial(propagate, Trial("spa", None, None), None).value
         trials.append(_trial(propagate, Trial("spa", None, None), reference))
+    for method in _listed(methods):  # Or whichever solver came first would pay for loading code.
+        first = partial(solve, model, method, None, False, **options | _ONE_PROGRAM)
+        _trial(first, Trial(method, None, None), None)
     with progress("compare", "runs", len(ways)) as advance:
         for method, solver, start in ways:
-            _rehearse(is_stable, method, solver, start)
             run = partial(solve, model, method, solver, start == "warm", **options)
             trials.append(_trial(run, Trial(method, solver, start), reference))
             advance()
@@ -156,18 +157,6 @@ def compare(
 
 def _listed(names: Iterable[str]) -> list[Any]:
     return [names] if isinstance(names, str) else list(names)
-
-
-@cache
-def _rehearse(is_stable: bool, method: Method, solver: str, start: Temperature) -> None:
-    """Load the code off the clock, or whichever run came first would seem the slowest."""
-    tiny: Any = (
-        models.permanent([[1, 2, 2], [2, 1, 3], [3, 2, 2]])
-        if is_stable
-        else models.ising([(0, 1), (0, 2), (1, 2)], 0.3, 0.1)
-    )
-    with suppress(ModelError, ConvergenceError):
-        solve(tiny, method, solver, start == "warm", tol=1e-4)
 
 
 def _trial(run: Callable[[], Result], trial: Trial, reference: float | None) -> Trial:

@@ -65,10 +65,9 @@ class ConeForm:
 
     def cost(self, x: cp.Variable) -> cp.Expression:
         """The objective, on the first entries of a variable."""
-        cost = np.pad(self.c, (0, x.size - len(self.c))) @ x + self.offset
-        if self.P.nnz:
-            cost += cp.quad_form(x, _resized(self.P / 2, x.size, x.size), assume_PSD=True)
-        return cost
+        own = x[: len(self.c)]
+        cost = self.c @ own + self.offset
+        return cost + cp.quad_form(own, self.P / 2, assume_PSD=True) if self.P.nnz else cost
 
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
@@ -137,7 +136,7 @@ class ConeForm:
     def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
         """b - Ax in K, for any x and b."""
         blocks = []
-        dims, first, A = self.dims, 0, _resized(self.A.copy(), len(self.b), x.size)
+        dims, first, A = self.dims, 0, self.A @ sp.eye_array(len(self.c), x.size)
 
         def take(*shape: int) -> Ints:
             nonlocal first
@@ -146,9 +145,8 @@ class ConeForm:
             return rows
 
         def add(cone: Callable[..., Any], *rows: Ints, scale: Any = 1.0) -> None:
-            slacks = (b[own.ravel()] - A[own.ravel()] @ x for own in rows)
-            shaped = (s.reshape(own.shape, order="C") for s, own in zip(slacks, rows, strict=True))
-            blocks.append(Block(cone(*shaped), list(rows), scale))
+            slacks = (cp.reshape(b[r.ravel()] - A[r.ravel()] @ x, r.shape, "C") for r in rows)
+            blocks.append(Block(cone(*slacks), list(rows), scale))
 
         if dims.zero:
             add(lambda s: -s == 0, take(dims.zero))
@@ -169,11 +167,6 @@ class ConeForm:
             powers = np.array(dims.p3d)
             add(lambda *s: cp.PowCone3D(*s, powers), *take(len(powers), 3).T)
         return blocks
-
-
-def _resized(matrix: sp.csr_array, *shape: int) -> sp.csr_array:
-    matrix.resize(shape)
-    return matrix
 
 
 def sense(problem: cp.Problem) -> int:

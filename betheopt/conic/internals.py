@@ -140,13 +140,9 @@ def run_scs(chain: Any, data: dict[str, Any], options: dict[str, Any], point: An
 def scs_point(problem: cp.Problem, data: dict[str, Any], start: Any) -> dict[str, Floats]:
     """A `Start` as x, y and s with Ax + s = b. Rows run zero, nonnegative, then exponential."""
     x = np.concatenate([start.values[variable.id] for variable in problem.variables()])
-    rows = []
-    for kind in (cp.constraints.Equality, cp.constraints.Inequality, cp.ExpCone):
-        for constraint in problem.constraints:
-            if isinstance(constraint, kind):
-                multiplier = start.multipliers[constraint.id]
-                columns = multiplier if kind is cp.ExpCone else [multiplier]
-                rows.append(np.column_stack(np.broadcast_arrays(*columns)).ravel())
+    kinds = cp.constraints.Equality, cp.constraints.Inequality, cp.ExpCone
+    duals = (start.multipliers[c.id] for k in kinds for c in problem.constraints if type(c) is k)
+    rows = [np.stack(np.broadcast_arrays(*y), 1).ravel() if type(y) is tuple else y for y in duals]
     s = data["b"] - data["A"] @ x
     s[: data["dims"].zero] = 0
     return {"x": x, "y": np.concatenate(rows), "s": s}

@@ -115,7 +115,8 @@ def solve_program(
         if run.status == cp.SOLVER_ERROR or (run.solved and not plausible()):
             failure = f"{run.solver} returned no solution"
         elif run.status in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
-            return _with_all_work(run, runs)
+            best = run
+            break
         elif run.solved or best is None:
             best, solution = run, problem.solution
     if best is None:
@@ -123,13 +124,10 @@ def solve_program(
         raise ConvergenceError(
             f"the cone solver failed; try another solver=, or solver=None ({failure})"
         )
-    publish(problem, solution, best.solver)
-    return _with_all_work(best, runs)
-
-
-def _with_all_work(run: Run, attempts: list[Run]) -> Run:
+    if best is not runs[-1]:
+        publish(problem, solution, best.solver)
     work = "iterations", "compile_time", "solve_time"
-    return run._replace(**{name: sum(getattr(one, name) for one in attempts) for name in work})
+    return best._replace(**{name: sum(getattr(run, name) for run in runs) for name in work})
 
 
 def _attempts(

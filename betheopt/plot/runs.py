@@ -1,7 +1,7 @@
 """Pictures of how an answer was reached, and of how far it can be trusted."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -82,17 +82,14 @@ def performance_profile(
     ways = list(dict.fromkeys(way for run in runs for way in run))
     if not ways:
         raise ModelError("a profile needs the trials of a cone solver, from bo.compare")
-    costs = np.full((len(ways), len(runs)), np.inf)
-    for k, run in enumerate(runs):
-        for way, trial in run.items():
-            if trial.error is None:
-                costs[ways.index(way), k] = getattr(trial, cost) or (
-                    1e-9 if "seconds" in cost else 1
-                )
-    ratios = [(row[row < np.inf] / costs.min(axis=0)[row < np.inf]) for row in costs]
-    end = 2 * max(row.max(initial=1) for row in ratios)
+    ratios: dict[Any, list[float]] = {way: [] for way in ways}
+    for run in runs:
+        costs = {way: getattr(t, cost) or 1 for way, t in run.items() if t.error is None}
+        for way, own in costs.items():
+            ratios[way].append(own / min(costs.values()))
+    end = 2 * max(max(row, default=1) for row in ratios.values())
     ax, kinds = axes_or_new(ax), list(dict.fromkeys(way[:2] for way in ways))
-    for way, row in zip(ways, ratios, strict=True):
+    for way, row in ratios.items():
         confirmed = sum(run[way].confirmed for run in runs if way in run)
         note = f" ({confirmed} of {len(runs)} only confirmed)" if confirmed else ""
         ax.step(

@@ -13,7 +13,6 @@ marginals' logits, with Anderson's extrapolation.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -178,24 +177,23 @@ class Dual:
     def _solve_at(self, logits: Floats, start: Point | None = None) -> _DualStep:
         core, logits = self.core, logits if start else logits.clip(-_CERTAIN, _CERTAIN)
         self.total.value = total = core.log_weights + logits
+        plausible: list[Point] = []
 
-        @cache
-        def mended(solution: bytes) -> Point | None:
-            """The solver's point, if only round-off keeps its sides from giving its multiplier."""
-            u, beta = np.frombuffer(solution), -self.link.dual_value
-            if not misfit(point := Point.at(core, u, total - u), beta) <= 10 * _MENDED:
-                return None
-            balanced = point if point.bracket.feasible else balance(point)
-            point = balanced if balanced.bracket.feasible else point
-            return point if misfit(point, beta) <= _MENDED else None
-
-        def found() -> Point | None:
-            return mended(self.left.fields.value.tobytes())
+        def is_plausible() -> bool:
+            """Whether only round-off keeps the sides at the solver's u from giving its β."""
+            u, beta = self.left.fields.value, -self.link.dual_value
+            point = Point.at(core, u, total - u)
+            if misfit(point, beta) <= 10 * _MENDED and not point.bracket.feasible:
+                point = balanced if (balanced := balance(point)).bracket.feasible else point
+            if fits := misfit(point, beta) <= _MENDED:
+                plausible.append(point)
+            return fits
 
         begin = self._start(start) if start else None
-        run = solve_program(self.problem, self.settings, begin, lambda: bool(found()), _ACCURACY)
-        if not (run.solved and (point := found())):
+        run = solve_program(self.problem, self.settings, begin, is_plausible, _ACCURACY)
+        if not run.solved:
             raise ConvergenceError(f"{run.solver} reported a program as {run.status}")
+        point = plausible[-1]
         next_logits = np.clip((point.left.logits + point.right.logits) / 2, -_CERTAIN, _CERTAIN)
         importance = np.sqrt(expit(-np.abs(next_logits)))
         return _DualStep(point, run, -point.bracket.lower, logits, next_logits, importance)

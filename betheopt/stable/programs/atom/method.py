@@ -100,10 +100,8 @@ def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_ite
             f"no point meets the constraints without edges whose log-weights are below "
             f"{-HOPELESS:g}, and beside those round-off hides all else; write -inf to forbid one"
         )
-    has_point = status in (cp.OPTIMAL, cp.USER_LIMIT)
-    solution = (optimiser.solution(status) if has_point else None) or _without_point(
-        problem, status
-    )
+    found = optimiser.solution(status) if status in (cp.OPTIMAL, cp.USER_LIMIT) else None
+    solution = found or _without_point(problem, status)
     for variable in problem.variables():  # Only an atom may have held one with no entries.
         solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
     work = "iterations", "compile_time", "solve_time"

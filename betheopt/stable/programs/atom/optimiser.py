@@ -149,14 +149,9 @@ class EnergyTerm(AtomTerm):
     def least(self, found: Iterate, slopes: Floats, accuracy: float | None) -> tuple[float, Floats]:
         multiple, point = max(slopes[self.t], _LEAST_MULTIPLE), found.priced
         w = self.model.core.log_weights - slopes[self.columns] / multiple
-        core, u = self.model.core._replace(log_weights=w), point.left.fields
-        # Dropping the edges' entropy from F is enough where the multiple is tiny.
-        split = Point.at(core, u * (self.multiple / multiple), w - u * (self.multiple / multiple))
-        upper = split.left.log_p.sum() + split.right.log_p.sum() + core.log_constant
         known = float((w - self.model.core.log_weights) @ found.beta - found.energy)
-        if accuracy is None or multiple * (upper - known) > accuracy:
-            point = Point(core, point.left, point.right)
-            upper = min(upper, self._log_z(point, known, accuracy and accuracy / multiple))
+        point = Point(self.model.core._replace(log_weights=w), point.left, point.right)
+        upper = self._log_z(point, known, accuracy and accuracy / multiple)
         return -multiple * upper, np.append(0.0 * self.columns, min(slopes[self.t], 0))
 
 
@@ -238,7 +233,7 @@ class Optimiser:
         self.engine = Engine(terms, settings, self._usual_gap / 3, form)
         self.best: Incumbent | None = None
         self.lower, self.z = -np.inf, np.zeros(len(form.b))
-        self.last: Solved | None = None
+        self._pricing: Sequence[Iterate] = ()  # those of the program that gave z
 
     @property
     def terms(self) -> Sequence[AtomTerm]:
@@ -282,13 +277,11 @@ class Optimiser:
 
     def refutes(self, held: cp.Variable) -> bool:
         """Whether the best multipliers prove that no point is feasible where `held` is 0."""
-        if not self.last:
-            return False
         own = [self.form.columns(held), *(term.own for term in self.terms)]
         z = cancelling(self.form, self.z, np.concatenate(own))
         slopes = z @ self.form.A
         bound = -self.form.b @ z
-        for term, iterate in zip(self.terms, self.last.iterates, strict=True):
+        for term, iterate in zip(self.terms, self._pricing, strict=True):
             least, left = term.least(iterate, slopes, abs(self.lower) / 10)
             if slopes[term.t] < 0 or np.abs(left).max() > OUTSIDE * slopes[term.t]:
                 return False
@@ -316,7 +309,7 @@ class Optimiser:
                 point[term.columns] = iterate.beta
         bound += slopes @ x - np.abs(slopes) @ np.maximum(np.abs(x), 1)
         if bound > self.lower:
-            self.lower, self.z, self.last = float(bound), z, solved
+            self.lower, self.z, self._pricing = float(bound), z, solved.iterates
         found = Incumbent(point, self._objective(point), 2 * error_bound, solved.iterates)
         if found.objective < np.inf and found.gap(self.lower) <= self.gap:
             self.best = found
