@@ -129,12 +129,13 @@ def _sorted_out(
 ) -> tuple[Floats, Floats, Floats]:
     """The panels of finished lines, the others that stay, and the pieces of the split ones."""
     line = table[:, 0].astype(np.int64)
-    sums = log_sums(line, table[:, _MASS].copy(), len(totals))
     split, busy = np.zeros(len(table), np.bool_), np.zeros(len(totals), np.bool_)
     for i in line:
-        totals[i], errors[i] = sums[i], 0.0
+        totals[i], errors[i] = -np.inf, 0.0
     for row, i in enumerate(line):
-        panel, level = table[row], max(sums[i], -1e300)
+        totals[i] = np.logaddexp(totals[i], table[row, _MASS])
+    for row, i in enumerate(line):
+        panel, level = table[row], max(totals[i], -1e300)
         level += max(0.0, references[i] - level) / 1000
         inexact = panel[_ERROR] > level + log_tol
         errors[i] += np.exp(panel[_ERROR] - level) if inexact else 0.0
@@ -185,18 +186,6 @@ def _judge(table: Floats) -> None:
             panel[_ERROR] = scale + np.log(abs(difference) / 6)
         if sharpest > 0.5 + RESOLUTION * abs(top):
             panel[_HIDDEN] = scale + rise
-
-
-@kernel
-def log_sums(places: Ints, logs: Floats, size: int) -> Floats:
-    """log Σ exp of the `logs` at each of `size` places."""
-    tops, sums = np.full(size, -1e300), np.zeros(size)
-    for index, place in enumerate(places):
-        tops[place] = max(tops[place], logs[index])
-    for index, place in enumerate(places):
-        if logs[index] > tops[place] - 40:
-            sums[place] += np.exp(logs[index] - tops[place])
-    return tops + np.log(sums)
 
 
 @kernel

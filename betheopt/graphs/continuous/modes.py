@@ -163,10 +163,8 @@ def _triple_peaks(model: Integrand, unaries: Integrand, factors: Ints) -> list[l
     """The maxima of each triple, whose marginals would cost too much."""
     found = []
     for some in np.split(factors, range(_TRIPLES, len(factors), _TRIPLES)):
-        f, boxes = (
-            partial(_with_unaries, model, unaries, some),
-            model.boxes[model.scope_table[some]],
-        )
+        f = partial(_with_unaries, model, unaries, some)
+        boxes = model.boxes[model.scope_table[some]]
         found += isolated_maxima(f, _lattices(boxes, len(factors)), boxes)
     return found
 
@@ -174,10 +172,8 @@ def _triple_peaks(model: Integrand, unaries: Integrand, factors: Ints) -> list[l
 def _pair_peaks(model: Integrand, unaries: Integrand, factors: Ints) -> list[list[list[Peak]]]:
     """The peaks of each pair's two marginals. A ridge, whose marginals are flat, has none."""
     scopes, best = model.scope_table[factors, :2], np.full(len(factors), -np.inf)
-    boxes, panels = (
-        model.boxes[scopes],
-        _panels(scopes.size + unaries.unary_counts[scopes].sum(), 2),
-    )
+    boxes = model.boxes[scopes]
+    panels = _panels(scopes.size + unaries.unary_counts[scopes].sum(), 2)
     whole = partial(_with_unaries, model, unaries, factors)
     hints = lattice_maxima(whole, _lattices(boxes, len(factors)), _HINTS)[0]
 

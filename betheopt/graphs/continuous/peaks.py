@@ -100,9 +100,8 @@ def _peaks(
             )
             prominence = logs[top] - max(rise, fall)
             if prominence > _PROMINENCE > RESOLUTION * abs(logs[top]):
-                mass = 0.0
-                for k in range(left, right + 1):
-                    mass += widths[k] * np.exp(logs[k] - logs[top])
+                masses = widths[left : right + 1] * np.exp(logs[left : right + 1] - logs[top])
+                mass = masses.sum()
                 first = last = top
                 level = logs[top] - min(0.5, prominence / 2)
                 while first > left and logs[first - 1] > level:
@@ -111,8 +110,8 @@ def _peaks(
                     last += 1
                 centre = (points[first] + points[last]) / 2
                 scale = (points[last] - points[first] + widths[top]) / 2
-                low = _tail(points, widths, logs, left, 1, logs[top] + np.log(_TAIL * mass))
-                high = _tail(points, widths, logs, right, -1, logs[top] + np.log(_TAIL * mass))
+                low = points[left + (np.cumsum(masses)[1:] < _TAIL * mass).sum()]
+                high = points[right - (np.cumsum(masses[::-1])[1:] < _TAIL * mass).sum()]
                 # A plateau that runs off an open end is for other factors to cut.
                 if open_ends[line, 0] and logs[start] > logs[top] - _PLATEAU:
                     low, mass = max(low, centre - 10 * scale), scale
@@ -125,16 +124,6 @@ def _peaks(
                     found.append((line, centre, scale, low, high))
             left = right
     return found
-
-
-@kernel
-def _tail(points: Floats, widths: Floats, logs: Floats, end: int, step: int, limit: float) -> float:
-    """The innermost point, going in from `end`, beyond which the log-mass is under `limit`."""
-    share = widths[end] * np.exp(logs[end] - limit)
-    while share < 1:
-        share += widths[end + step] * np.exp(logs[end + step] - limit)
-        end += step * (share < 1)
-    return points[end]
 
 
 def lattice(boxes: Floats, count: int) -> Floats:
@@ -183,9 +172,8 @@ def lattice_maxima(f: Functions, axes: Floats, most: int) -> Floats:
         index, rows = np.array(at)[:, None, kept], rows[column[kept]]
         near, columns = axes[..., rows], np.arange(len(rows))
         spacings = np.gradient(near, axis=1)[variables, index, columns]
-        for _ in range(
-            6
-        ):  # Ever finer scans between the neighbours turn a faint rise into its top.
+        # Ever finer scans between the neighbours turn a faint rise into its top.
+        for _ in range(6):
             sides = np.clip(index + np.sign(zoom).astype(int), 0, near.shape[1] - 1)
             here = near[variables, index, columns]
             near = here + np.abs(zoom) * (near[variables, sides, columns] - here)

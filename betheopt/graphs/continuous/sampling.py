@@ -33,10 +33,8 @@ _FIRST_DRAWS = 256
 _SIGHTINGS = 50  # expected of any region whose share of Z is `rtol`
 _GRID_SHARE = 0.8  # of `rtol`; the points have the rest of the variance
 _PILOT = 64  # draws of cells
-_GOOD_VARIANCE, _WORST_VARIANCE = (
-    1.0,
-    6.0,
-)  # of log-weights: no finer grid is needed; none is usable
+_GOOD_VARIANCE = 1.0  # of log-weights, below which no finer grid is needed
+_WORST_VARIANCE = 6.0  # above which the weights are of no use
 _MAX_VALUES = 2**28  # of the potentials, in all
 _BATCH = 2**19  # values
 

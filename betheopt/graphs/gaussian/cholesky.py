@@ -47,66 +47,38 @@ def _dense_diagonal(upper: Floats) -> Floats:
 
 
 def _sparse_diagonal(lu: Any) -> Floats:
-    lower = lu.L
-    by_rows = lower.tocsr()
-    starts, rows = _filled(by_rows.indptr, by_rows.indices)
-    pivots = lu.U.diagonal()
-    return _takahashi(starts, rows, lower.indptr, lower.indices, lower.data, pivots)[lu.perm_c]
+    lower = sp.tril(lu.L, -1, "csc")
+    return _takahashi(lower.indptr, lower.indices, lower.data, lu.U.diagonal())[lu.perm_c]
 
 
 @kernel
-def _filled(row_starts: Ints, columns: Ints) -> tuple[Ints, Ints]:
-    """The rows below the diagonal in each column of L, with the entries that happened to be 0.
-
-    Row k has an entry in each column on the elimination tree's paths up from those it is given.
-    """
-    size = len(row_starts) - 1
-    starts, rows = np.zeros(size + 1, np.int64), np.empty(0, np.int32)
-    for counting in (True, False):
-        parent, met, cursor = np.full(size, -1), np.full(size, -1), starts.copy()
-        for row in range(size):
-            met[row] = row
-            for entry in range(row_starts[row], row_starts[row + 1]):
-                column = np.int64(columns[entry])
-                while met[column] != row:
-                    if not counting:
-                        rows[cursor[column]] = row
-                    met[column] = row
-                    cursor[column] += 1
-                    parent[column] = row if parent[column] < 0 else parent[column]
-                    column = parent[column]
-        if counting:
-            for j in range(size):
-                starts[j + 1] = starts[j] + cursor[j]
-            rows = np.empty(starts[size], np.int32)
-    return starts, rows
-
-
-@kernel
-def _takahashi(
-    starts: Ints, rows: Ints, given_starts: Ints, given_rows: Ints, given: Floats, pivots: Floats
-) -> Floats:
+def _takahashi(starts: Ints, rows: Ints, lower: Floats, pivots: Floats) -> Floats:
     """Takahashi's recurrence S = D⁻¹L⁻¹ + (I - L')S needs S = A⁻¹ only where L has entries."""
     size = len(pivots)
-    diagonal, inverse = np.empty(size), np.empty(len(rows))
+    below, met = [rows[starts[j] : starts[j + 1]] for j in range(size)], np.full(size, -1)
+    # SuperLU drops entries that happen to be 0. A column's rows recur in its first row's column.
+    for j, own in enumerate(below):
+        if len(own):
+            parent = own.min()
+            met[below[parent]] = met[parent] = j
+            below[parent] = np.concatenate((below[parent], own[met[own] != j]))
+    diagonal, inverse = 1 / pivots, [np.empty(0)] * size
     column, sums = np.zeros(size), np.zeros(size)
     for j in range(size - 1, -1, -1):
-        own = rows[starts[j] : starts[j + 1]]
-        for entry in range(given_starts[j], given_starts[j + 1]):
-            column[given_rows[entry]] = given[entry]
+        own = below[j]
+        for entry in range(starts[j], starts[j + 1]):
+            column[rows[entry]] = lower[entry]
         for k in own:
             sums[k] = column[k] * diagonal[k]
         for k in own:
-            total, weight = 0.0, column[k]
-            for entry in range(starts[k], starts[k + 1]):
-                # Unsigned indices need no wrapping.
-                i, value = np.uint32(rows[np.uint64(entry)]), inverse[np.uint64(entry)]
+            total, weight, values = 0.0, column[k], inverse[k]
+            for place, row in enumerate(below[k]):
+                i, value = np.uint32(row), values[np.uint64(place)]  # These need no wrapping.
                 sums[i] += value * weight
                 total += value * column[i]
             sums[k] += total
-        diagonal[j], column[j] = 1 / pivots[j], 0.0
-        for place, k in enumerate(own):
-            inverse[starts[j] + place] = -sums[k]
+        inverse[j] = -sums[own]
+        for k in own:
             diagonal[j] += column[k] * sums[k]
             column[k] = 0.0
     return diagonal

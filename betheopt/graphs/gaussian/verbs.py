@@ -123,7 +123,8 @@ def solve(model: GaussianModel, settings: Settings) -> GaussianResult:
 def exact(model: GaussianModel, marginals: bool = False) -> Exact:
     """log Z = (b'A⁻¹b + n log 2π - log det A) / 2. A marginal is (mean, standard deviation)."""
     log_z = _peak(model) + (len(model.shift) * math.log(2 * math.pi) - model.log_determinant) / 2
-    rows = _marginals(model, _variances(model)) if marginals else None
+    factors = factorise(model.precision) if marginals else None
+    rows = factors and _marginals(model, factors.inverse_diagonal())
     return Exact(log_z=log_z, marginals=rows, method="Cholesky factorisation")
 
 
@@ -185,9 +186,3 @@ def _rise(model: GaussianModel, within: Mask, offset: float, settings: Settings)
         if seconds_left() <= 0:
             return rise._replace(finished=False)
     return rise
-
-
-def _variances(model: GaussianModel) -> Floats:
-    factors = factorise(model.precision)
-    assert factors is not None
-    return factors.inverse_diagonal()

@@ -10,7 +10,7 @@ import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.graphs.continuous.grids.windows import Placement, legendre
-from betheopt.graphs.continuous.lines import Panels, integrate, log_sums
+from betheopt.graphs.continuous.lines import Panels, integrate
 from betheopt.graphs.continuous.potentials import Integrand, Potentials
 
 _TOL = 1e-6  # of a line's integral
@@ -110,11 +110,7 @@ def averaged(axis: int, group: Potentials, edges: list[Floats]) -> Floats:
         at = slice(start, start + step)
         panels = _lines(group, rows[at], [points[at] for points in fixed], axis, edges[axis])
         places = entry[at][panels.line] * cells + panels.cell
-        span = slice(places.min(), places.max() + 1)
-        logs = panels.log_mass + log_weight[at][panels.line]
-        table[span] = np.logaddexp(
-            table[span], log_sums(places - span.start, logs, span.stop - span.start)
-        )
+        np.logaddexp.at(table, places, panels.log_mass + log_weight[at][panels.line])
     widths = np.expand_dims(np.diff(edges[axis]), tuple(range(1, group.arity)))
     return np.moveaxis(
         table.reshape(factors, *[cells] * group.arity) - np.log(widths), -1, 1 + axis
