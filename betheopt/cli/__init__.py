@@ -14,16 +14,14 @@ _CLOSED_PIPE = 141  # the status of a command that SIGPIPE has ended
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. The exit status is 2 for bad input, and 1 for a goal that was missed."""
-    if argv is not None:
+    if argv is not None or not isinstance(sys.stdout, io.TextIOWrapper):
         return _run(argv)
     # Clarabel looks for no signal until it has finished, and nothing here needs tidying.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    if not isinstance(sys.stdout, io.TextIOWrapper):
-        return _run(sys.argv[1:])
     sys.stdout.reconfigure(errors="backslashreplace")  # A label may not fit the encoding.
     try:
         try:
-            return _run(sys.argv[1:])
+            return _run(argv)
         finally:
             sys.stdout.flush()
     except OSError as error:
@@ -34,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str] | None) -> int:
     arguments = parse(argv)
     from betheopt.cli.commands import run  # slow to import, so not before --help
 

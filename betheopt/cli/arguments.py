@@ -1,7 +1,7 @@
 """The command line's grammar."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +26,7 @@ _EVIDENCE = "observed states, or NAME=L1:L2:... for likelihoods, or a UAI eviden
 _RESULT = "print a result file of the UAI competition: log10 Z, or the marginals"
 
 
-def parse(argv: Sequence[str]) -> Namespace:
+def parse(argv: Sequence[str] | None) -> Namespace:
     """The arguments of a command. Those that it lacks have their defaults too."""
     top = ArgumentParser(
         prog="betheopt",
@@ -59,7 +59,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         add("--exact", action="store_true", help="compute Z, even if it is slow")
         add("--max-seconds", type=float, metavar="S", help="the longest that an exact Z may take")
         add("--estimate", action="store_true", help="estimate Z by sampling")
-        add("--rtol", type=fraction, default=0.01, help="the estimate's relative error")
+        add("--rtol", type=float, default=0.01, help="the estimate's relative error")
         add("--seed", type=int, default=0, help="the estimate's random seed")
         add("--marginals", action="store_true", help="print the marginals too")
         route = command.add_mutually_exclusive_group()
@@ -85,13 +85,6 @@ def parse(argv: Sequence[str]) -> Namespace:
         top.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.evidence += rest
     return arguments
-
-
-def fraction(text: str) -> float:
-    """A relative error."""
-    if not 1e-12 <= (value := float(text)) < 1:
-        raise ArgumentTypeError(f"must lie between 1e-12 and 1, not {text}")
-    return value
 
 
 def sums(text: str) -> list[int]:

@@ -7,12 +7,10 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 import betheopt as bo
 from betheopt.cli.arguments import as_flags
 from betheopt.cli.inputs import kind_of, read_model
-from betheopt.cli.report import Report, by_row
+from betheopt.cli.report import Report
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 
 _CHEAP_SECONDS = 0.3  # An exact value that is predicted to take less is given unasked.
@@ -50,7 +48,7 @@ def _answer(model: Any, kind: str, arguments: Namespace, report: Report) -> None
         report.bethe(bethe, _MEANINGS[kind])
         if bethe.status == "infeasible":
             return
-    options = _given(arguments, "max_table") if graph else {"bethe": bethe}
+    options = {"max_table": arguments.max_table} if graph else {"bethe": bethe}
     report.bounds(bo.bounds(model, **options))
     exact = _exact(model, arguments, graph and arguments.marginals)
     if exact:
@@ -77,20 +75,16 @@ def _bethe(model: Any, arguments: Namespace) -> Any:
 def _exact(model: Any, arguments: Namespace, marginals: bool) -> Any:
     """The exact result if it was asked for, or if it is cheap and no estimate was. Else None."""
     if arguments.exact:
-        return bo.exact(model, marginals, **_given(arguments, "max_seconds"))
+        return bo.exact(model, marginals, max_seconds=arguments.max_seconds)
     if not arguments.estimate:
         with suppress(TooLargeError):
             return bo.exact(model, marginals, max_seconds=arguments.max_seconds or _CHEAP_SECONDS)
     return None
 
 
-def _given(arguments: Namespace, name: str) -> dict[str, Any]:
-    return {} if (value := vars(arguments)[name]) is None else {name: value}
-
-
 def _competition_result(model: Any, arguments: Namespace) -> str:
     """A result file of the UAI competition: log10 Z for PR, or all marginals for MAR."""
-    task, options = arguments.result, _given(arguments, "max_table")
+    task, options = arguments.result, {"max_table": arguments.max_table}
     wants_bethe = (arguments.spa or arguments.solver) and not arguments.exact
     if not wants_bethe and (result := _exact(model, arguments, task == "MAR")):
         log_z, how = result.log_z, "exact"
@@ -101,14 +95,14 @@ def _competition_result(model: Any, arguments: Namespace) -> str:
         result = bo.estimate(model, arguments.rtol, arguments.seed, **options)
         log_z, how = result.log_z, f"an estimate, with a standard error of {result.stderr:.2%} in Z"
     else:
-        result = bo.sample(model, math.ceil(arguments.rtol**-2), arguments.seed, **options)
+        result = bo.sample(model, int(max(arguments.rtol, 1e-12) ** -2), arguments.seed, **options)
         how = f"an estimate, from an effective {result.ess:,.0f} samples"
     if task == "PR":
         numbers = [log_z / math.log(10)]
     elif result.marginals is None:
         raise ModelError("Z = 0, so there are no marginals")
     else:
-        rows = [np.asarray(row) for row in by_row(result.marginals)]
+        rows = result.marginals.values() if model.names.labels else result.marginals
         numbers = [len(rows), *(number for row in rows for number in (len(row), *row))]
     print(f"betheopt: the result is {how}", file=sys.stderr)  # The format has no place for this.
     return f"{task}\n" + " ".join(f"{number:.12g}" for number in numbers)

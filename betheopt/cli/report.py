@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import scipy.sparse as sp
 
 from betheopt.foundations.frames import is_pandas
@@ -103,7 +102,7 @@ class Report:
             rows = list(zip(*(x.tolist() for x in (*entries.coords, entries.data)), strict=True))
             self.lines.append(f"{source} marginals (row and column from 0, probability):")
         else:
-            rows = [np.asarray(row).tolist() for row in by_row(marginals)]
+            rows = [row.tolist() for row in getattr(marginals, "values", marginals)]
             self.lines.append(f"{source} marginals:")
         for row in rows:
             self.lines.append(" ".join(f"{x:.6f}" if isinstance(x, float) else str(x) for x in row))
@@ -114,13 +113,6 @@ class Report:
         self.data["trials"] = [
             {name: _finite(cell) for name, cell in trial._asdict().items()} for trial in trials
         ]
-
-
-def by_row(marginals: Any) -> Any:
-    """Dense marginals as rows, whatever their labels."""
-    if isinstance(marginals, dict):
-        return marginals.values()
-    return marginals.to_numpy() if is_pandas(marginals, "DataFrame") else marginals
 
 
 def _printable(name: str) -> str:
