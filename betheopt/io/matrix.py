@@ -2,7 +2,7 @@
 
 import re
 from tokenize import TokenError
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from betheopt.io.rows import Options, below_titles, read_workbook, split_text
 if TYPE_CHECKING:
     import pandas as pd
 
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _REMEDY = (
     "save it as UTF-8 CSV or .xlsx, or name its encoding, as in encoding='cp1252' or "
     "encoding='utf-16'"
@@ -73,44 +74,37 @@ def read_matrix(
         {'fen': 0, 'heath': 1}
     """
     kind = extension(path)
-    counts = {
-        "label_columns": label_columns,
-        "footer_rows": footer_rows,
-        "footer_columns": footer_columns,
-    }
+    options = Options(header, label_columns, footer_rows, footer_columns, delimiter, decimal, edges)
     with naming(path):
-        for name, count in (counts | {"skip_rows": skip_rows}).items():
-            if count is not None and not (hasattr(count, "__index__") and count >= 0):
-                raise ModelError(f"{name}={count!r} must be a nonnegative whole number")
-        if decimal not in (None, ".", ","):
-            raise ModelError(f"decimal={decimal!r} must be '.' or ','")
+        _check(
+            options._asdict() | {"skip_rows": skip_rows, "sheet": sheet, "encoding": encoding}, kind
+        )
         if kind in (".npy", ".mtx"):
-            _refuse_given(header=header, skip_rows=skip_rows, delimiter=delimiter, **counts)
-            _refuse_given(decimal=decimal, sheet=sheet, encoding=encoding, edges=edges)
             return _read_npy(path) if kind == ".npy" else read_market(read_bytes(path))
 
         from betheopt.io.edges import read_edges  # pandas is slow to import
         from betheopt.io.table import read_table
 
-        if kind in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
-            _refuse_given(delimiter=delimiter, encoding=encoding)
+        if kind in _WORKBOOKS:
             rows, used = read_workbook(read_bytes(path), skip_rows or 0, sheet), None
         else:
-            _refuse_given(sheet=sheet)
             text = read_text(path, encoding or "UTF-8", _REMEDY)
             if edges is None and re.match(r"% *(bip|a?sym) ", text):
                 raise ModelError("has the banner of a KONECT list of edges; pass edges=True")
             rows, used = split_text(text, skip_rows or 0, delimiter, decimal)
-        options = header, label_columns, footer_rows, footer_columns, decimal, edges
         rows = below_titles(rows[: max(len(rows) - (footer_rows or 0), 0)], used)
-        read = read_edges if edges else read_table
-        return read(rows, Options(*options, used, used != delimiter))
+        return (read_edges if edges else read_table)(rows, options._replace(separator=used))
 
 
-def _refuse_given(**options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
+def _check(options: dict[str, Any], kind: str) -> None:
+    foreign = ("delimiter", "encoding") if kind in _WORKBOOKS else ("sheet",)
+    for name, value in (option for option in options.items() if option[1] is not None):
+        if kind in (".npy", ".mtx") or name in foreign:
             raise ModelError(f"{name}={value!r} does not apply to this kind of file")
+        if name.endswith(("rows", "columns")) and not (hasattr(value, "__index__") and value >= 0):
+            raise ModelError(f"{name}={value!r} must be a nonnegative whole number")
+        if name == "decimal" and value not in (".", ","):
+            raise ModelError(f"decimal={value!r} must be '.' or ','")
 
 
 def _read_npy(path: FilePath) -> np.ndarray:

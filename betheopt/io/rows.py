@@ -19,16 +19,16 @@ _VOTERS = 20  # rows
 
 
 class Options(NamedTuple):
-    """Those of `read_matrix`. `delimiter` is the one in use, which may be `guessed`."""
+    """Those of `read_matrix`. `separator` is the delimiter in use, given or found."""
 
     header: bool | None
     label_columns: int | None
     footer_rows: int | None
     footer_columns: int | None
+    delimiter: str | None
     decimal: str | None
     edges: bool | None
-    delimiter: str | None
-    guessed: bool
+    separator: str | None = None
 
 
 class Row(NamedTuple):

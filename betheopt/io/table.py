@@ -102,7 +102,7 @@ def values_in(block: pd.DataFrame, top: int, left: int, options: Options) -> np.
     """The values below and beside the labels. A bad cell may be a sign of more labels or notes."""
     cells = block.to_numpy()[top:, left:]
     try:
-        return numbers(cells.ravel(), options.decimal, options.delimiter).reshape(cells.shape)
+        return numbers(cells.ravel(), options.decimal, options.separator).reshape(cells.shape)
     except ValueError as error:
         fault, cell = error.args
     row, column = divmod(cells.ravel().tolist().index(cell), cells.shape[1])
@@ -127,10 +127,10 @@ def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options)
     lines, columns, body = block.index[top:], block.columns[left:], cells[top:, left:]
     labels = [" ".join(filter(None, label)) for label in cells[top:, :left]] if left else []
     names = cells[0, left:].tolist() * top
-    if options.guessed and _may_be_unseparated(body):
+    if options.separator != options.delimiter and _may_be_unseparated(body):
         yield (
             f"line {lines[0]} ({preview(body[0])}) may be digits with no separator; pass "
-            f"delimiter='' if each digit is a cell, or delimiter={options.delimiter!r} if not"
+            f"delimiter='' if each digit is a cell, or delimiter={options.separator!r} if not"
         )
     if options.edges is None and options.label_columns is None and _may_be_edges(cells[top:]):
         yield f"this may be a list of edges; {_EDGES}, or edges=False if it is a matrix"
