@@ -12,19 +12,24 @@ from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.graphs.model.factor_graph import Evidence, FactorGraph
 from betheopt.io.files import FilePath, naming, read_text
-from betheopt.io.weights import ROUNDING, entries_of
+from betheopt.io.weights import check_distributions, entries_of
 
 MAX_TABLE = 2**26
 
 _QUOTED = r'"[^"\n]*"'
-_COMMENT = re.compile(rf"({_QUOTED})|//.*|/\*(?s:.*?)(?:\*/|\Z)")
-_PROPERTY = re.compile(rf"([{{;])(?:\s*+property\s(?:{_QUOTED}|[^;{{}}]|\{{.*?\}})*+;)++")
-_BLOCK = re.compile(
-    rf"(network|variable|probability)\b((?:{_QUOTED}|[^{{}}])*+)"
-    rf"\{{((?:[^{{}}\x22]++|{_QUOTED}|\{{(?:{_QUOTED}|[^{{}}])*+\}})*+)\}}[\s;]*"
-)
-_WORDS = re.compile(rf'{_QUOTED}|[^\s,"]+')
-_PHRASES = re.compile(rf'{_QUOTED}|[^\s,"][^,"]*')
+_COMMENT = r"(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)"
+# A property runs to its semicolon, but never on into a line that looks like an entry.
+_PROPERTY = rf"property\s(?>{_QUOTED}|\{{.*?\}}|(?!\n\s*(?:\(|table\b|default\b))[^;{{}}])*;"
+_IGNORED = re.compile(rf"({_QUOTED})|{_COMMENT}|([{{;])(?:(?>\s|{_COMMENT})*{_PROPERTY})+")
+_UNBRACED = rf"(?>(?:[^{{}}\x22]+|{_QUOTED}|\x22)*)"
+_BLOCK = re.compile(rf"({_UNBRACED})\{{({_UNBRACED}(?:\{{{_UNBRACED}\}}{_UNBRACED})*)\}}")
+# Free text may stand between blocks, so the last line that starts with a keyword is the head.
+_HEAD = re.compile(r"(.*\n|)[ \t;]*(network|variable|probability)\b(.*)", re.DOTALL)
+_SPLITTERS = [  # at spaces too, or only at commas; and then with what is in brackets kept whole
+    re.compile(rf'{_QUOTED}|(?:{whole}[^\s,"])(?:{whole}[^{spaces},"])*')
+    for whole in ("", r"[][(][^][()]*[][)]|")
+    for spaces in (r"\s", "")
+]
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*(\d{1,9})\s*\]\s*\{(.*)\}[\s;]*", re.DOTALL)
 _ENTRY = re.compile(r"\s*(?:(table|default)|\(([^;]*)\))([^;()]*);[\s;]*")
 
@@ -94,23 +99,19 @@ def _blocks(text: str) -> Iterator[tuple[int, str, str, str]]:
     if text.lstrip().startswith("<"):
         raise ModelError("is XML; load it with pgmpy or pyAgrum, for bo.from_pgmpy or from_pyagrum")
     # Comments and properties may hold any punctuation, so they go first. Their lines stay.
-    for ignored in _COMMENT, _PROPERTY:
-        text = ignored.sub(lambda found: (found[1] or " ") + "\n" * found[0].count("\n"), text)
-    position = len(text) - len(text.lstrip())
-    line = 1 + text.count("\n", 0, position)
-    while position < len(text):
-        if not (block := _BLOCK.match(text, position)):
-            raise ModelError(
-                f"line {line}: expected a whole network, variable or probability block, "
-                f"found {text[position : position + 30]!r}"
-            )
-        yield line, block[1], block[2], block[3]
+    text = _IGNORED.sub(lambda own: (own[1] or own[2] or " ") + "\n" * own[0].count("\n"), text)
+    position, line = 0, 1
+    while (block := _BLOCK.match(text, position)) and (head := _HEAD.fullmatch(block[1])):
+        yield line + head[1].count("\n"), head[2], head[3], block[2]
         position, line = block.end(), line + block[0].count("\n")
+    if rest := re.search(r"(?m)^.*[{}].*|^ *variable +\S+\s*\Z", text[position:]):
+        line += text.count("\n", position, position + rest.start())
+        raise ModelError(f"line {line}: {rest[0][:40]!r} is no whole variable or probability block")
 
 
 def _names(text: str, count: int | None = None) -> list[str]:
-    """Names between commas or spaces. If that gives too many, only the commas separate."""
-    for pattern in _WORDS, _PHRASES:
+    """The names in a list, split in the first way that gives `count` of them."""
+    for pattern in _SPLITTERS:
         if count in (None, len(names := pattern.findall(text))):
             break
     return [name.strip().strip('"') for name in names]
@@ -173,15 +174,9 @@ def _table(child: str, parents: list[str], body: str, states: dict[str, list[str
             raise ModelError(f"{what(k)} repeats an earlier entry")
         else:
             source[index] = k
-    source = np.where(source < 0, default, source)
+    source[source < 0] = default
     table = np.vstack([values.reshape(-1, size), np.zeros(size)])[source]
-    with np.errstate(over="ignore", invalid="ignore"):
-        totals = table.sum(axis=-1)
-    for index in np.argwhere(~(abs(totals - 1) <= ROUNDING) | (table < 0).any(axis=-1))[:1]:
-        where = ", ".join(f"{p} = {states[p][i]}" for p, i in zip(parents, index, strict=True))
-        fault = f"is {table[*index].tolist()[:8]}, which is no distribution"
-        subject = f"P({child} | {where})" if parents else f"P({child})"
-        raise ModelError(f"{subject} {fault if source[*index] >= 0 else 'is missing'}")
+    check_distributions(table, [*parents, child], states)
     return table
 
 

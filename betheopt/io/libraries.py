@@ -7,6 +7,7 @@ import numpy as np
 
 from betheopt.foundations.errors import ModelError
 from betheopt.graphs.model.factor_graph import FactorGraph
+from betheopt.io.weights import check_distributions
 
 
 def from_pgmpy(model: object) -> FactorGraph:
@@ -19,8 +20,8 @@ def from_pgmpy(model: object) -> FactorGraph:
         A model with one factor for each of the CPDs or factors, with the same order of axes.
 
     Raises:
-        ModelError: If a variable has no table, a table is not discrete, or two tables disagree on
-            a variable's states.
+        ModelError: If a variable has no table, a table is not discrete, a CPD does not add up to
+            1, or two tables disagree on a variable's states.
 
     Example:
         >>> import betheopt as bo
@@ -43,6 +44,10 @@ def from_pgmpy(model: object) -> FactorGraph:
             if set(known := states.setdefault(name, own)) != set(own):
                 raise ModelError(f"variable {name!r} has states {known} and also {own}")
             values = values.take([*map(own.index, known)], axis)
+        if directed:
+            check_distributions(
+                np.moveaxis(values, 0, -1), [*table.variables[1:], table.variable], states
+            )
         factors.append((list(table.variables), values))
     covered = {table.variable for table in tables} if directed else states
     # In a factor graph of pgmpy's, the factors are nodes too.
@@ -62,7 +67,7 @@ def from_pyagrum(model: object) -> FactorGraph:
         A model with one factor for each table, whose axes are those of its `toarray()`.
 
     Raises:
-        ModelError: If the model is of another kind, or a table of a `BayesNet` was never filled.
+        ModelError: If the model is of another kind, or a distribution does not add up to 1.
 
     Example:
         >>> import betheopt as bo
@@ -76,10 +81,10 @@ def from_pyagrum(model: object) -> FactorGraph:
         )
     nodes = sorted(network.nodes())
     states = {variable.name(): variable.labels() for variable in map(network.variable, nodes)}
-    if hasattr(model, "cpt"):
-        tables = [*map(network.cpt, nodes)]
-        for table in (table for table in tables if not table.toarray().any()):
-            raise ModelError(f"the table of {table.names[0]!r} is all zeros; fill it first")
-    else:
-        tables = [*map(network.factor, network.factors())]
-    return FactorGraph(states, [(table.names[::-1], table.toarray()) for table in tables])
+    directed = hasattr(model, "cpt")
+    tables = map(network.cpt, nodes) if directed else map(network.factor, network.factors())
+    # An OR or noisy node stores no table, so its `toarray()` is garbage until `reorganize`.
+    factors = [(table.names[::-1], table.reorganize([*table.names]).toarray()) for table in tables]
+    for scope, values in factors * directed:
+        check_distributions(values, scope, states)
+    return FactorGraph(states, factors)

@@ -1,7 +1,8 @@
 """The numbers in the tables of a model's file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,17 @@ from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError
 
 ROUNDING = 0.02  # how far from 1 a distribution with rounded entries may sum
+
+
+def check_distributions(table: Floats, scope: Sequence[Any], states: Mapping[Any, Any]) -> None:
+    """Refuse a table of P(child | parents), the child last, unless each row is a distribution."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sound = (abs(table.sum(axis=-1) - 1) <= ROUNDING) & (table >= 0).all(axis=-1)
+    for index in np.argwhere(np.logical_not(sound))[:1]:
+        given = ", ".join(f"{p} = {states[p][i]}" for p, i in zip(scope, index, strict=False))
+        row = table[*index].tolist()
+        fault = f"is {row[:8]}, which is no distribution" if any(row) else "is missing"
+        raise ModelError(f"P({scope[-1]}{' | ' * bool(given)}{given}) {fault}")
 
 
 def entries_of(

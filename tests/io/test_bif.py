@@ -47,6 +47,9 @@ def read(tmp_path_factory):
         re.sub(r"\b(ice|frost|thick|hard)\b", r'"\1"', POND),
         POND.replace("{ type", '{ // a } note\n property "at = (1; 2)" ;/* {\n */property x; type'),
         POND.replace("(light, 1-2.5)", "default"),
+        POND.replace("{\n  (hard", "{ /**/ property at = a//b /* c ;\n  (hard"),
+        POND.replace("{ }", "{ property note = it's 5\" http://x.org/{a} ; }"),
+        "The probability of ice\n" + POND.replace("}\n", "}\n# a network; see below\n") + "End.",
         HEAD + "probability (ice | frost, depth) { table .1 .2 .3 .4 .5 .6 .9 .8 .7 .6 .5 .4; }",
     ],
 )
@@ -63,12 +66,22 @@ def test_names_may_hold_spaces_and_keywords(read):
     assert read(text).names.states[::2] == (("very hard", "light"), ("thick", "property"))
 
 
+@pytest.mark.parametrize("states", [("(0, 30]", "(30, 60]"), ("]0, 1[", "a (b, c)"), ("x://", "(")])
+def test_states_may_hold_commas_in_brackets(read, states):
+    model = read(POND.replace("hard", states[0]).replace("light", states[1]))
+    assert model.names.states[0] == states
+    assert np.exp(model.log_weight([1, 2, 0])) == pytest.approx(0.7 * 0.25 * THICK[1, 2])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "declares no variable"),
         ('<?xml version="1.0"?>', "is XML"),
         (HEAD, "'ice' has no probability block"),
+        (POND + "varible snow { }", "line 11: 'varible snow { }' is no whole"),
+        (POND + "variable snow", "line 11: 'variable snow' is no whole"),
+        (POND.replace("0.5;\n", "0.5; property x\n default 1 0;"), "cannot read 'property x"),
         (POND + ROWS, "line 11: 'ice' has a second"),
         (POND.replace("[ 3 ]", "[ 4 ]"), "line 3: variable 'depth' declares 4"),
         (POND.replace("discrete", "continuous"), "line 2: variable 'frost' needs a type"),

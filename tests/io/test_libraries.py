@@ -74,3 +74,24 @@ def test_a_pyagrum_model(tmp_path, directed):
     assert joint_of(bo.read_uai(tmp_path / "net.uai"), range(4)) == pytest.approx(truth, rel=1e-4)
     if directed:
         assert joint_of(bo.read_bif(tmp_path / "net.bif"), "abcd") == pytest.approx(truth)
+
+
+@pytest.mark.parametrize("kind", ["OR", "AND", "MAX", "NoisyOR", "NoisyAND", "Logit"])
+def test_pyagrum_nodes_that_store_no_table(kind):
+    gum = pytest.importorskip("pyagrum")
+    network, weighted = gum.fastBN("a;b"), not kind.isupper()
+    getattr(network, f"add{kind}")(gum.LabelizedVariable("c", "", 2), *[0.1] * weighted)
+    for parent, weight in ("a", 0.7), ("b", 0.4):
+        (network.addWeightedArc if weighted else network.addArc)(parent, "c", *[weight] * weighted)
+    found = bo.exact(bo.from_pyagrum(network), marginals=True).marginals["c"]
+    assert found.tolist() == pytest.approx(gum.getPosterior(network, target="c").tolist())
+
+
+def test_imported_distributions_must_add_up_to_one():
+    gum, models = pytest.importorskip("pyagrum"), pytest.importorskip("pgmpy.models")
+    network, other = gum.fastBN("a->b"), models.DiscreteBayesianNetwork(["ab"])
+    other.get_random_cpds(2, inplace=True, seed=0)
+    network.cpt("b")[{"a": 1}] = other.get_cpds("b").values[:, 1] = [0.5, 0.7]
+    for convert, model in (bo.from_pyagrum, network), (bo.from_pgmpy, other):
+        with pytest.raises(bo.ModelError, match=r"P\(b \| a = 1\) is \[0.5, 0.7\]"):
+            convert(model)
