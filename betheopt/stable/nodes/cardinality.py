@@ -44,8 +44,6 @@ class Cardinalities(Node):
 
     @classmethod
     def join(cls, nodes: Sequence[Any]) -> Sequence[Node]:
-        if len(nodes) == 1:
-            return nodes
         exact = all(node.empty is not None for node in nodes)
         return [
             Cardinalities(
@@ -142,9 +140,7 @@ class Cardinalities(Node):
         degrees, ranks = np.diff(self.starts), self.ranks
         return np.where(ranks == 1, degrees, 2 * (ranks + 1) * (degrees - ranks + 1)).sum()
 
-    def diagram(self, order: Ints | None = None) -> Diagram:
-        if order is not None:
-            return super().diagram(order)
+    def diagram(self) -> Diagram:
         if (arcs := self.diagram_arcs) > ARC_LIMIT:
             raise TooLargeError(f"the trellises have {arcs:,} arcs, and the limit is {ARC_LIMIT:,}")
         degrees = np.diff(self.starts)

@@ -129,8 +129,10 @@ class Determinantal(Node):
             lengths = np.exp(row_logs)
             factor = np.linalg.cholesky(np.eye(len(pivots)) + lengths[:, None] * products * lengths)
             whiten = np.linalg.inv(factor)
-            chances = _squares(whiten @ columns)
-            chances[pivots] = products.diagonal() - _squares(whiten @ (lengths[:, None] * products))
+            columns[:, pivots] = lengths[:, None] * products
+            images = whiten @ columns
+        chances = np.einsum("ij,ij->j", images, images)
+        chances[pivots] = products.diagonal() - chances[pivots]
         column_logs[pivots] = row_logs
         with np.errstate(divide="ignore"):
             log_chances = np.log(chances) + 2 * column_logs
@@ -220,10 +222,6 @@ def check_size(rank: int, edges: int) -> None:
             f"a node of rank {rank:,} on {edges:,} edges is past the limit of "
             f"{ENTRIES_LIMIT:,} for rank x edges"
         )
-
-
-def _squares(matrix: Floats) -> Floats:
-    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 @finite_kernel

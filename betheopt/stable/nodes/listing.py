@@ -1,7 +1,6 @@
 """The bases of some nodes as a list, and all that can be read off such a list."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cached_property
 from itertools import combinations
 from typing import Any, Self
@@ -12,7 +11,7 @@ import scipy.sparse as sp
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.foundations.kernels import finite_kernel
 from betheopt.foundations.simd import exp
-from betheopt.stable.nodes.diagram import END, Diagram, trie
+from betheopt.stable.nodes.diagram import END, Diagram
 from betheopt.stable.nodes.stability import Stability, weakest
 
 BASES_LIMIT = 50_000  # for listing the bases of a node that is not a table
@@ -79,9 +78,9 @@ class Listing:
     def _by_edge(self) -> sp.csc_array:
         return self.bases.tocsc()
 
-    def messages(self, fields: Floats) -> tuple[Floats, Floats]:
-        """See `Node.messages`."""
-        scores, holders = self.log_f + self.bases @ fields, self._by_edge
+    def messages(self, fields: Floats, power: float = 1.0) -> tuple[Floats, Floats]:
+        """`Node.messages`, for the values f^power."""
+        scores, holders = power * self.log_f + self.bases @ fields, self._by_edge
         logits, log_p = _logits(
             self.starts, self.first_rows, holders.indptr, holders.indices, scores
         )
@@ -91,34 +90,10 @@ class Listing:
         """max_S log f(S) + scores(S), for each node."""
         return np.maximum.reduceat(self.log_f + self.bases @ scores, self.first_rows[:-1])
 
-    def powered(self, power: float) -> Self:
-        """The same bases with the values f^power."""
-        listing = copy(self)
-        listing.log_f = self.log_f * power
-        return listing
-
-    def diagram(self, order: Ints | None = None) -> Diagram:
-        """One arc for each base or, with an `order`, the trie of the bases read in that order."""
-        if order is None:
-            ends = np.full(len(self.log_f), END)
-            return Diagram(np.arange(len(self.ranks)), self.row_owner, ends, self.log_f, self.bases)
-        degrees, cells = np.diff(self.starts), self.bases[:, order].tocoo()
-        words = np.zeros((len(self.log_f), degrees.max()), dtype=bool)
-        words[cells.row, cells.col - self.starts[self.row_owner[cells.row]]] = True
-        rows, is_new = trie(words, self.row_owner)
-        nodes = self.row_owner[rows]
-        is_state = is_new[:-1] & (np.arange(words.shape[1])[:, None] < degrees[nodes])
-        states = np.cumsum(is_state).reshape(is_state.shape) - 1
-        depth, row = np.nonzero(is_new[1:] & (np.arange(words.shape[1])[:, None] < degrees[nodes]))
-        is_last, takes = depth == degrees[nodes[row]] - 1, words[rows[row], depth]
-        marks = np.ones(takes.sum()), order[self.starts[nodes[row]] + depth][takes], offsets(takes)
-        return Diagram(
-            np.arange(len(degrees)),
-            states[depth, row],
-            np.where(is_last, END, states[np.where(is_last, 0, depth + 1), row]),
-            np.where(is_last, self.log_f[rows[row]], 0.0),
-            sp.csr_array(marks, shape=(len(row), len(order))),
-        )
+    def diagram(self) -> Diagram:
+        """One arc for each base."""
+        ends = np.full(len(self.log_f), END)
+        return Diagram(np.arange(len(self.ranks)), self.row_owner, ends, self.log_f, self.bases)
 
     def on_face(self, base: Mask, parts: Ints, pieces: Ints) -> list["Listing"]:
         """`Node.minors`, given the connected piece of each edge."""

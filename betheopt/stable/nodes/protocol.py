@@ -213,13 +213,9 @@ class Node(ABC):
         count = min(self.subsets(node), math.exp(max(log_count, 0)))
         return count, count * (1e-4 + 2e-6 * np.diff(self.starts)[node] * self.ranks[node])
 
-    def diagram(self, order: Ints | None = None) -> Diagram:
-        """The bases as paths: an exact cone form of log p, of the entropy and of the polytope.
-
-        With an `order` of the edges' positions, node by node, the k-th arc of every path takes
-        or leaves the node's k-th edge in that order.
-        """
-        return self.tabulate().diagram(order)
+    def diagram(self) -> Diagram:
+        """The bases as paths: an exact cone form of log p, of the entropy and of the polytope."""
+        return self.tabulate().diagram()
 
     @property
     def diagram_arcs(self) -> float:
@@ -256,9 +252,11 @@ class Node(ABC):
 
     def soft_max(self, scores: Floats, temperature: float) -> tuple[Floats, Floats]:
         """A smooth stand-in for `log_max`, which it tends to as it cools, and its gradient."""
-        nodes = self._listing.powered(1 / temperature) if self.is_listable else self
-        temperature = temperature if self.is_listable or self.equal_values else 1.0
-        messages, log_p = nodes.messages(scores / temperature)
+        if self.is_listable:
+            messages, log_p = self._listing.messages(scores / temperature, 1 / temperature)
+        else:
+            temperature = temperature if self.equal_values else 1.0
+            messages, log_p = self.messages(scores / temperature)
         return temperature * log_p, expit(scores / temperature + messages)
 
     def exact_values(self, node: int, chosen: Mask) -> Any:

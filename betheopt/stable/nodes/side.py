@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.foundations.kernels import kernel
+from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.diagram import Diagram, stack
 from betheopt.stable.nodes.protocol import Exchanges, Node
@@ -42,20 +41,15 @@ class Side:
             self.numbers, self.batches = np.argsort(families.repeat(sizes), kind="stable"), []
             for _, group in groupby(sorted(listed, key=_family), key=_family):
                 family = list(group)
-                self.batches += type(family[0]).join(family)
+                self.batches += type(family[0]).join(family) if len(family) > 1 else family
         only = self.batches[0] if len(self.batches) == 1 else None
         # Set where the fast paths for cardinality nodes apply.
         self.cardinalities = only if isinstance(only, Cardinalities) else None
-        if only:
-            self.edges, self.starts = only.edges, only.starts
-            self.ranks, self.log_empty = only.ranks, only.log_empty
-            self.stability = only.stability
-        else:
-            self.edges = self._joined(lambda batch: batch.edges)
-            self.starts = offsets(self._joined(lambda batch: np.diff(batch.starts)))
-            self.ranks = self._joined(lambda batch: batch.ranks)
-            self.log_empty = self._joined(lambda batch: batch.log_empty)
-            self.stability = weakest({batch.stability for batch in self.batches})
+        self.edges = self._joined(lambda batch: batch.edges)
+        self.starts = only.starts if only else offsets(self._joined(lambda b: np.diff(b.starts)))
+        self.ranks = self._joined(lambda batch: batch.ranks)
+        self.log_empty = self._joined(lambda batch: batch.log_empty)
+        self.stability = weakest({batch.stability for batch in self.batches})
         self.size = len(self.edges)
         # The arrays that kernels read, if all the nodes are cardinality nodes.
         self.flat: Batch | None = None
@@ -75,7 +69,9 @@ class Side:
     @cached_property
     def owner(self) -> Ints:
         """The node that each edge belongs to."""
-        return _owners(self.edges, self.starts)
+        owner = np.empty(self.size, np.int64)
+        owner[self.edges] = owners(self.starts)
+        return owner
 
     @cached_property
     def optional(self) -> Mask:
@@ -202,15 +198,6 @@ class Side:
     def _joined(self, part_of: Callable[[Node], Any]) -> Any:
         parts: Sequence[Any] = [part_of(batch) for batch in self.batches]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-
-@kernel
-def _owners(edges: Ints, starts: Ints) -> Ints:
-    owner = np.empty(len(edges), np.int64)
-    for node in range(len(starts) - 1):
-        for k in range(starts[node], starts[node + 1]):
-            owner[edges[k]] = node
-    return owner
 
 
 def _family(node: Node) -> str:

@@ -39,12 +39,9 @@ def send(
         # Choosing the edges to leave out is the same problem with the fields negated.
         flipped = 2 * rank > degree and log_empty[node] == -np.inf
         sign, rank = (-1.0, degree - rank) if flipped else (1.0, rank)
-        total = 0.0
         for k in range(degree):
             x[k] = sign * fields[np.uint64(edges[np.uint64(first + k)])]
-        if flipped:
-            for k in range(degree):
-                total -= x[k]
+        total = -x[:degree].sum() if flipped else 0.0
         if rank <= 0:
             out[:degree] = -np.inf
         elif rank == 1:
@@ -139,9 +136,7 @@ def _recur(heads: Floats, tails: Floats, rank: int, table: Floats, out: Floats) 
 @finite_kernel
 def _tilt(x: Floats, degree: int, rank: int) -> tuple[float, float]:
     """A shift that makes `rank` heads likely, and how far the top fields were lowered for it."""
-    spread, mean = 0.0, 0.0
-    for k in range(degree):
-        mean += x[k] / degree
+    spread, mean = 0.0, x[:degree].sum() / degree
     for k in range(degree):
         spread += abs(x[k] - mean) + 1.0
     if spread < 600.0:  # No outcome is unlikely enough to underflow.

@@ -20,16 +20,14 @@ _SAME_VALUE = 1e-12  # Log-values this close differ by round-off.
 class Tables(Listing, Node):
     """A batch of nodes that answer the protocol from the list of their bases."""
 
+    is_listable = True
+
     @classmethod
     def of(cls, listing: Listing) -> Self:
         """A listing as a batch of nodes."""
         tables = cls.__new__(cls)
         vars(tables).update(vars(listing))
         return tables
-
-    @property
-    def is_listable(self) -> bool:
-        return True
 
     @property
     def equal_values(self) -> bool:

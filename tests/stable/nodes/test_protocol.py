@@ -11,7 +11,7 @@ import sympy
 from random_models import FAMILIES, random_node
 
 import betheopt as bo
-from betheopt.stable.nodes.diagram import END
+from betheopt.stable.estimates.sampling.automata import automata
 from betheopt.stable.nodes.side import Side
 
 # The only files outside nodes/ that may ask which family they hold.
@@ -52,25 +52,25 @@ def two_nodes(family, seed):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_an_ordered_diagram_spells_each_base_once(family):
+def test_an_automaton_spells_each_base_with_its_chance(family):
     side, values, rng = two_nodes(family, 1)
     spelled = []
     for batch in side.batches:
         order = np.lexsort((rng.random(len(batch.edges)), batch.owner))
-        diagram = batch.diagram(order)
-        for node, root in enumerate(diagram.roots):
-            paths, found = [(root, batch.starts[node], (), 0.0)], {}
-            for state, place, taken, log_f in paths:
-                if state == END:
-                    assert place == batch.starts[node + 1] and tuple(sorted(taken)) not in found
-                    found[tuple(sorted(taken))] = np.exp(log_f)
-                for arc in np.flatnonzero(diagram.tails == state):
-                    own = diagram.choices[[arc]].indices
-                    assert set(own) <= {order[place]}
-                    onward = (*taken, *batch.edges[own]), log_f + diagram.log_values[arc]
-                    paths.append((diagram.heads[arc], place + 1, *onward))
-            spelled.append(found)
-    assert spelled == [pytest.approx(own) for own in values]
+        roots, moves, chances = automata(batch, batch.ranks >= 0, order, np.zeros(len(order)))
+        for root, edges in zip(
+            roots, np.split(batch.edges[order], batch.starts[1:-1]), strict=True
+        ):
+            paths = [(root, (), 1.0)]
+            for edge in edges:
+                paths = [
+                    (moves[state, x], taken + (edge,) * x, chance * chances[state, x])
+                    for state, taken, chance in paths
+                    for x in np.flatnonzero(chances[state]).tolist()
+                ]
+            spelled.append({tuple(sorted(taken)): chance for _, taken, chance in paths})
+    laws = [{base: f / sum(own.values()) for base, f in own.items()} for own in values]
+    assert spelled == [pytest.approx(law) for law in laws]
 
 
 @pytest.mark.parametrize("family", FAMILIES)

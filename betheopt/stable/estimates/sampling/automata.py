@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.kernels import kernel
-from betheopt.stable.nodes.diagram import END
+from betheopt.stable.nodes.diagram import trie
 from betheopt.stable.nodes.protocol import Node
 
 STATE_LIMIT = 40_000_000
@@ -40,13 +40,23 @@ def automata(batch: Node, kept: Mask, order: Ints, fields: Floats) -> Automata:
             )
         counters = _counters(firsts, batch.starts, ranks, batch.log_empty, fields[order])
         return Automata(firsts[:-1], *counters)
-    if not batch.is_listable:
-        return _probed(batch, order, fields)
-    diagram = batch.diagram(order)
-    arcs, shape = (diagram.tails, np.diff(diagram.choices.indptr)), (diagram.states, 2)
-    moves, chances = np.full(shape, END, np.int32), np.zeros(shape)
-    moves[arcs], chances[arcs] = diagram.heads, np.exp(diagram.walk(fields)[1])
-    return Automata(diagram.roots, moves, chances)
+    return (_listed if batch.is_listable else _probed)(batch, order, fields)
+
+
+def _listed(batch: Node, order: Ints, fields: Floats) -> Automata:
+    """The trie of the bases, in which a state weighs as much as all the bases below it."""
+    listing = batch.tabulate()
+    nodes, cells = listing.row_owner, listing.bases[:, order].tocoo()
+    words = np.zeros((len(nodes), np.diff(batch.starts).max()), dtype=bool)
+    words[cells.row, cells.col - batch.starts[nodes[cells.row]]] = True
+    rows, is_new = trie(words, nodes)
+    scores = np.tile((listing.log_f + listing.bases @ fields)[rows], len(is_new))
+    logs = np.logaddexp.reduceat(scores, np.flatnonzero(is_new))
+    states, (depth, row) = np.cumsum(is_new).reshape(is_new.shape) - 1, np.nonzero(is_new[1:])
+    tails, heads, values = states[depth, row], states[depth + 1, row], 1 * words[rows[row], depth]
+    moves, chances = np.zeros((len(logs), 2), np.int32), np.zeros((len(logs), 2))
+    moves[tails, values], chances[tails, values] = heads, np.exp(logs[heads] - logs[tails])
+    return Automata(np.arange(len(batch.ranks)), moves, chances)
 
 
 @kernel

@@ -19,7 +19,6 @@ from betheopt.foundations.kernels import kernel, one_blas_thread, vector_kernel
 from betheopt.foundations.montecarlo.particles import pick, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.stable.estimates.sampling.plan import toss
-from betheopt.stable.estimates.sampling.samples import empty_islands
 from betheopt.stable.model.point_process import PointProcess
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.nodes.determinantal import Determinantal
@@ -68,7 +67,7 @@ def determinantal_proposal(
         members = np.split(side.edges, side.starts[1:-1])
         turns = sorted(range(len(members)), key=lambda g: (members[g][0] >= shown, len(members[g])))
         turns = turns[: len(turns) - (members[turns[-1]].min() >= shown)]
-        groups = [_group(columns[members[g]], int(side.ranks[g])) for g in turns]
+        groups = [QuotaGroup(*np.linalg.qr(columns[members[g]]), int(side.ranks[g])) for g in turns]
         spectrum = np.linalg.eigh(groups[0].factor @ groups[0].factor.T)
     rank, order = len(frame), np.concatenate([members[g] for g in turns])
     cost = sum(map(_cost, groups))
@@ -120,19 +119,13 @@ def _cost(group: QuotaGroup) -> float:
     return 2000 + len(group.basis) * (group.quota * (len(group.factor) + group.quota) / 10 + 10)
 
 
-def _group(columns: Floats, quota: int) -> QuotaGroup:
-    if len(columns) > columns.shape[1]:
-        return QuotaGroup(*np.linalg.qr(columns), quota)
-    return QuotaGroup(np.eye(len(columns)), columns, quota)
-
-
 def _run(
     groups: list[QuotaGroup], spectrum: tuple[Floats, Floats], seeds: Ints, size: int, record: bool
 ) -> Islands:
     """All the islands' particles at once. They share the first group's `spectrum`."""
     count, streams = len(seeds) * size, seeds.astype(np.uint64)
-    islands, marks = empty_islands(len(seeds), 1, 0), np.zeros((count, 0), dtype=bool)
-    islands.log_z[:] = 0.0
+    log_z, variance = np.zeros((2, len(seeds)))
+    marks = np.zeros((count, 0), dtype=bool)
     states = np.eye(groups[0].factor.shape[1])[None]
     values, vectors = (part[None] for part in spectrum)
     with one_blas_thread():
@@ -142,14 +135,14 @@ def _run(
             values = np.where(
                 np.minimum(values, 1 - values) < _EIGENVALUE_ERROR[number > 1], values > 0.5, values
             )
-            parents, modes = _choose_modes(values, quota, streams, size, *islands[::2])
+            parents, modes = _choose_modes(values, quota, streams, size, log_z, variance)
             items = _choose_items(
                 vectors[parents[:, None] % len(vectors), :, modes] @ basis.T, streams
             )
             marks = np.hstack([marks[parents], np.zeros((count, len(basis)), dtype=bool)])
             np.put_along_axis(marks[:, -len(basis) :], items, True, axis=1)
             if number < len(groups):
-                alive = np.repeat(islands.log_z[:, 0] > -np.inf, size)
+                alive = np.repeat(log_z > -np.inf, size)
                 before = states[parents[alive] % len(states)]
                 states = np.zeros((count, *states.shape[1:]))
                 # Once the chosen items are in, their columns vanish, and all others are left out.
@@ -157,7 +150,7 @@ def _run(
                 states[alive] = _conditioned(before, factor, 1)
     # The particles have just been resampled, so any one is a fair pick.
     winners = np.arange(0, count, size) + (streams % np.uint64(size)).astype(int)
-    return islands._replace(samples=marks[winners, : None if record else 0])
+    return Islands(log_z[:, None], marks[winners, : None if record else 0], variance)
 
 
 def _conditioned(states: Floats, rows: Floats, left_out: int) -> Floats:
@@ -181,13 +174,13 @@ def _choose_modes(
     laws, taken = np.empty((degree + 1) * (quota + 2)), np.empty(degree, np.bool_)
     for island in range(len(streams)):
         first, stream = island * size, streams[island:]
-        if log_z[island, 0] == -np.inf:
+        if log_z[island] == -np.inf:
             continue
         for k in range(size):
             own = values[(first + k) % len(values)]
             weights[k], gains[k] = 1.0, _toss_modes(own, quota, laws, stream, taken)
         log_mean, spread = resampling_step(weights, gains, parents[first:][:size], stream, -1.0)
-        log_z[island, 0] += log_mean
+        log_z[island] += log_mean
         variance[island] += spread if log_mean > -np.inf else size
         for k in range(first, first + size):
             parents[k] += first

@@ -18,10 +18,10 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
-from betheopt.foundations.montecarlo.sampler import Islands, Proposal
+from betheopt.foundations.montecarlo.sampler import Proposal
 from betheopt.foundations.simd import log
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.estimates.sampling.samples import empty_islands
+from betheopt.stable.estimates.sampling.samples import filled_islands
 from betheopt.stable.messages.certificate import Point
 
 _LEAST = 1e-12  # of a rounded entry or a first message
@@ -114,8 +114,14 @@ def matching_proposal(
         *(np.searchsorted(blocks, ends), blocks, leaks),
     )
     sweeps = work[np.setdiff1d(blocks, ends)]
+
+    def run(seeds: Ints, size: int, *islands: Floats) -> None:
+        for first in range(0, len(seeds), group := max(2 * _LANES // size, 1)):
+            own = slice(first, first + group)
+            _match_islands(rows, seeds[own], size, *(field[own] for field in islands))
+
     proposal = Proposal(
-        partial(_run, rows),
+        partial(filled_islands, run, parts.total, len(order)),
         cost=float(0.4 * (lead.size + sweeps.sum()) + 20 * len(turns)),
         memory=int(8 * sweeps.max(initial=0) + 16 * len(closing)),
         log_scale=float(core.log_constant + row_scales.sum() + column_scales.sum()),
@@ -123,15 +129,6 @@ def matching_proposal(
         lanes=2 * _LANES,
     )
     return proposal, order
-
-
-def _run(rows: OrderedRows, seeds: Ints, size: int, record: bool) -> Islands:
-    islands = empty_islands(len(seeds), len(rows.parts) - 1, len(rows.columns) * record)
-    group = max(2 * _LANES // size, 1)
-    for first in range(0, len(seeds), group):
-        own = slice(first, first + group)
-        _match_islands(rows, seeds[own], size, *(field[own] for field in islands))
-    return islands
 
 
 def _rounded(logs: Floats) -> Floats:

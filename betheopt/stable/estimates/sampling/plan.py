@@ -17,11 +17,11 @@ from scipy.special import log_expit
 from betheopt.foundations.arrays import Floats, Ints, Mask, has_twin, offsets
 from betheopt.foundations.kernels import inline_kernel, kernel, leaf_kernel, vector_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
-from betheopt.foundations.montecarlo.sampler import Islands, Proposal
+from betheopt.foundations.montecarlo.sampler import Proposal
 from betheopt.stable.estimates.bethe_point import typical_messages
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.sampling.automata import automata
-from betheopt.stable.estimates.sampling.samples import empty_islands
+from betheopt.stable.estimates.sampling.samples import filled_islands
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.protocol import Node
@@ -105,13 +105,8 @@ def planned_proposal(
     memory = int(4 * states + 8 * matrices * program.vectors.shape[2] ** 2 + len(order))
     cost = 20 * len(step_nodes) + 5 * len(order) + (program.ranks + 1) @ np.diff(program.steps) / 3
     cost += np.square(program.dimensions, dtype=float).sum() / 4
-    return Proposal(partial(_run, program), cost, memory, float(log_scale), parts.total), order
-
-
-def _run(program: Steps, seeds: Ints, size: int, record: bool) -> Islands:
-    islands = empty_islands(len(seeds), len(program.parts) - 1, len(program.coins) * record)
-    _run_islands(program, seeds, size, *islands)
-    return islands
+    run = partial(filled_islands, partial(_run_islands, program), parts.total, len(order))
+    return Proposal(run, cost, memory, float(log_scale), parts.total), order
 
 
 def _is_matrix(batch: Node) -> TypeGuard[Determinantal]:

@@ -45,10 +45,6 @@ class Proposals:
     def optimum(self) -> BethePoint:
         return BethePoint.of(self.model, self.bethe)
 
-    @cached_property
-    def guide(self) -> Point:
-        return tempered(self.optimum)
-
     def __iter__(self) -> Iterator[Proposal]:
         for proposal, order in [(self.spectral, None)] if self.spectral else self._on_free_edges():
             run = partial(self._packed, proposal, order)
@@ -58,16 +54,14 @@ class Proposals:
         self, proposal: Proposal, order: Ints | None, seeds: Ints, size: int, record: bool
     ) -> Islands:
         islands = proposal.run(seeds, size, record)
-        if not record:
-            return islands
         values = islands.samples
-        if order is not None:
+        if record and order is not None:
             values = np.tile(self.model.reduction.base, (len(seeds), 1))
             values[:, self.model.reduction.free[order]] = islands.samples
         return islands._replace(samples=np.packbits(values[:, : self.model.layout.shown], axis=1))
 
     def _on_free_edges(self) -> Iterator[tuple[Proposal, Ints]]:
-        core, guide, parts = self.model.core, self.guide, self.optimum.parts
+        core, guide, parts = self.model.core, tempered(self.optimum), self.optimum.parts
         left, right, refusals = core.left, core.right, []
         is_rank_one = left.is_rank_one and right.is_rank_one
         if sides := determinantal_sides(core):
@@ -100,9 +94,7 @@ def _orders(guide: Point, leader: int) -> Iterator[Ints]:
     by_variance = np.argsort(np.argsort(-totals.round(3), kind="stable"))
     if 2 * likely.sum() >= math.prod(shape) or len(totals) == 1:
         # Where all nodes compete, the least choosy go last, since any leftovers suit them.
-        yield by_variance.max() - by_variance
-        if len(totals) > 1:
-            yield by_variance
+        yield from [by_variance.max() - by_variance, by_variance][: len(totals)]
         return
     rows, columns = lead.owner[likely], follow.owner[likely]
     graph = sp.csr_array((variances[likely], (rows, shape[0] + columns)), (sum(shape),) * 2)

@@ -18,9 +18,14 @@ from betheopt.stable.model.layout import Keyed, Layout
 from betheopt.stable.model.stable_model import StableModel
 
 
-def empty_islands(count: int, parts: int, edges: int) -> Islands:
-    """Arrays for a kernel to fill, with a mark for each edge of each sample."""
-    return Islands(np.empty((count, parts)), np.zeros((count, edges), dtype=bool), np.zeros(count))
+def filled_islands(
+    fill: Callable[..., None], parts: int, edges: int, seeds: Ints, size: int, record: bool
+) -> Islands:
+    """The islands that a kernel fills in, with a mark for each edge of each sample."""
+    marks = np.zeros((len(seeds), edges * record), dtype=bool)
+    islands = Islands(np.empty((len(seeds), parts)), marks, np.zeros(len(seeds)))
+    fill(seeds, size, *islands)
+    return islands
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -107,10 +112,7 @@ def _shaper(layout: Layout, observed: Any) -> Callable[[Ints], Ints]:
     if isinstance(layout, Sparse) and shape == layout.matrix_shape:
         return lambda values: layout.wrap(values).toarray()
     if isinstance(layout, Labelled) and is_pandas(observed, "DataFrame"):
-        places = np.argsort(layout.unwrap(_numbered(observed), "observed").ravel())
+        numbers = type(observed)(np.arange(observed.size).reshape(shape), *observed.axes)
+        places = np.argsort(layout.unwrap(numbers, "observed").ravel())
         return lambda values: values[places].reshape(shape)
     return lambda values: values.reshape(shape)
-
-
-def _numbered(frame: Any) -> Any:
-    return type(frame)(np.arange(frame.size).reshape(frame.shape), *frame.axes)

@@ -37,7 +37,8 @@ def check_stability(edges: NDArray[Any], bases: Mask, log_f: Floats) -> Stabilit
         return "proved"
     witness: Any
     if failure := exchange_failure(bases):
-        witness = FailedExchange.of(edges, bases, *failure)
+        first, second = (tuple(edges[bases[row]].tolist()) for row in failure[:2])
+        witness = FailedExchange(first, second, edges.tolist()[failure[2]])
     else:
         rounding = 1e-14 * np.abs(log_f).max()
         if is_provably_stable(bases, log_f, _PROVED + rounding):
@@ -67,9 +68,10 @@ def _refutation(
 ) -> NotLorentzian | NegativeRayleigh | None:
     # The side of lower rank has fewer quadratics.
     for complement in (True, False) if bases.mean() > 0.5 else (False, True):
-        quadratic = worst_quadratic(bases ^ complement, log_f)
-        if quadratic.excess > tol:
-            return NotLorentzian.of(edges, quadratic, complement)
+        excess, fixed, free, log_scales = worst_quadratic(bases ^ complement, log_f)
+        if excess > tol:
+            names = tuple(edges[fixed].tolist()), tuple(edges[free].tolist())
+            return NotLorentzian(*names, complement, log_scales)
     return negative_rayleigh(edges, bases, log_f, tol)
 
 

@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from betheopt.foundations.arrays import Ints, Mask
 from betheopt.foundations.progress import progress
@@ -18,13 +17,6 @@ class FailedExchange(NamedTuple):
     first: tuple[Any, ...]
     second: tuple[Any, ...]
     edge: Any
-
-    @classmethod
-    def of(
-        cls, edges: NDArray[Any], bases: Mask, first: int, second: int, position: int
-    ) -> "FailedExchange":
-        sets = (tuple(edges[bases[row]].tolist()) for row in (first, second))
-        return cls(next(sets), next(sets), edges.tolist()[position])
 
     def __str__(self) -> str:
         return (

@@ -4,7 +4,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
@@ -39,11 +38,6 @@ class NotLorentzian(NamedTuple):
     edges: tuple[Any, ...]
     complement: bool
     log_scales: Floats
-
-    @classmethod
-    def of(cls, edges: NDArray[Any], found: Quadratic, complement: bool) -> "NotLorentzian":
-        fixed, free = tuple(edges[found.fixed].tolist()), tuple(edges[found.positions].tolist())
-        return cls(fixed, free, complement, found.log_scales)
 
     def __str__(self) -> str:
         derivative = f"its derivative by the edges {self.fixed}" if self.fixed else "it"

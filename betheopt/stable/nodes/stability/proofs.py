@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.sparse import components
 from betheopt.stable.nodes.stability.exchange import members_of
 from betheopt.stable.nodes.stability.lorentzian import worst_quadratic
 from betheopt.stable.nodes.stability.rayleigh import balancing_fields
@@ -34,7 +35,8 @@ def is_provably_stable(bases: Mask, log_f: Floats, tol: float) -> bool:
     order = np.argsort(-log_f, kind="stable")
     bases, log_f = bases[order], log_f[order] - log_f.max()
     changes = bases != bases[0]
-    if (part := _connected_part(changes)).all():
+    labels = components(*members_of(changes[changes.sum(axis=1) == 2]).T, size)
+    if (part := labels == labels[0]).all():  # Single exchanges link all the edges.
         return log_f.min() > -_LOG_RANGE and _is_determinantal(bases, log_f, tol)
     factors = [(own, ~changes[:, ~own].any(axis=1)) for own in (part, ~part)]
     product = sum(
@@ -43,15 +45,6 @@ def is_provably_stable(bases: Mask, log_f: Floats, tol: float) -> bool:
     return bool(np.abs(product - log_f).max() <= tol) and all(
         is_provably_stable(bases[rows][:, own], log_f[rows], tol) for own, rows in factors
     )
-
-
-def _connected_part(changes: Mask) -> Mask:
-    """The edges that single exchanges from the first base link to edge 0."""
-    swaps = changes[changes.sum(axis=1) == 2]
-    part = np.arange(changes.shape[1]) == 0
-    while ((grown := swaps[swaps @ part].any(axis=0)) != part).any():
-        part = grown
-    return part
 
 
 def _look_up(sets: Mask, log_f: Floats, wanted: Mask) -> Floats:
