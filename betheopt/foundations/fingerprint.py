@@ -21,9 +21,24 @@ def fingerprint(kernel: Any, tools: Any) -> str:
     return digest(tools, list(_contents(kernel, kernel.__module__.partition(".")[0], set())))
 
 
+def is_kernel(value: Any) -> bool:
+    return callable(value) and {"options", "compiled"} <= getattr(value, "__dict__", {}).keys()
+
+
+def with_callees(kernel: Any) -> set[Any]:
+    """A kernel and all those that it can reach."""
+    found, pending = set(), [kernel]
+    while pending:
+        found.add(caller := pending.pop())
+        source, package = caller.__wrapped__, caller.__module__.partition(".")[0]
+        used = _look_up([*names_in(source.__code__)], source.__globals__, package, set())
+        pending += {value for _, value in used if is_kernel(value)} - found
+    return found
+
+
 def _contents(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
     if callable(value) and not isinstance(value, type):
-        if hasattr(value, "options"):
+        if is_kernel(value):
             yield from _contents(tuple(sorted(value.options.items())), package, seen)
         value = inspect.unwrap(value)  # Kernels and intrinsics wrap a Python function.
     if isinstance(value, FunctionType) and value.__module__.partition(".")[0] == package:

@@ -1,19 +1,27 @@
-"""Compiled kernels: how they are declared, and how they share the cores."""
+"""Kernels: how they are declared, when they are compiled, and how they share the cores.
 
+A kernel runs as machine code if the cache has it. Otherwise it runs as plain Python until its work
+in this process would repay compiling it, so a small job never waits and a large one wastes little.
+"""
+
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
-from functools import cache, update_wrapper
+from contextvars import ContextVar, copy_context
+from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar
 
 import numba
+from numba.core import event
 from numba.extending import typeof_impl
 from threadpoolctl import ThreadpoolController
 
 from betheopt.foundations.compiler import NO_REFERENCE_COUNTS, dispatcher
+from betheopt.foundations.fingerprint import with_callees
+from betheopt.foundations.interpreter import interpret
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -21,20 +29,31 @@ Value = TypeVar("Value")
 THREADS: int = numba.config.NUMBA_NUM_THREADS
 _BLAS_LOCK = threading.RLock()
 
+# Costs are counted and not timed, so that a script takes the same path each time that it runs.
+_BYTE_SECONDS = 4e-4  # to compile a byte of Python's bytecode
+_STEP_SECONDS = 6e-7  # for a turn of a loop in plain Python
+_NOTICE_SECONDS = 1.0  # A shorter wait needs no explanation.
+# Machine code also serves later runs, so it repays well before plain Python has cost as much.
+_PATIENCE = ContextVar("patience", default=0.25)
+
 # Reordered sums vectorise. Full fast-math would also assume that nothing is infinite.
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
 
 
 class Kernel:
-    """A function that numba compiles, and that Python or another kernel may call.
+    """A function that Python or another kernel may call.
 
     One that Python calls must not return a named tuple: numba would crash on a Ctrl-C.
+
+    Attributes:
+        compiled: numba's dispatcher.
+        steps: How many steps it has taken as plain Python; infinite once it has given that up.
     """
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
-        self.options = options
-        self.compiled = dispatcher(self, _announce)
+        self.options, self.steps = options, 0.0
+        self.compiled = dispatcher(self, self._before_compiling)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -44,6 +63,58 @@ class Kernel:
             while isinstance(cause, SystemError) and cause.__cause__ is not None:
                 cause = cause.__cause__
             raise cause from None
+        except _NotCompiled:
+            allowed = self._steps_left()
+        try:
+            value, left = interpret(self, arguments, keywords, allowed)
+        except Exception:  # If the kernel itself raised it, its machine code will do so again.
+            self.steps = math.inf
+        else:
+            self.steps += allowed - left
+            return value
+        return self(*arguments, **keywords)
+
+    @cached_property
+    def compile_seconds(self) -> float:
+        """The nominal time to compile it and its callees."""
+        return _BYTE_SECONDS * sum(len(k.__wrapped__.__code__.co_code) for k in with_callees(self))
+
+    def _steps_left(self) -> float:
+        return _PATIENCE.get() * self.compile_seconds / _STEP_SECONDS - self.steps
+
+    def _before_compiling(self) -> None:
+        if not _compilations.depth:  # Otherwise a caller's machine code needs ours.
+            if self._steps_left() > 0:
+                raise _NotCompiled
+            _compilations.announce(self)
+
+
+class _NotCompiled(Exception):
+    """The cache has no machine code for a call, and it is too soon to make some."""
+
+
+class _Compilations(event.Listener):
+    """Follows numba, which compiles in one thread at a time."""
+
+    depth = 0
+    unexplained = 0.0  # nominal seconds since the last notice
+
+    def on_start(self, compilation: event.Event) -> None:
+        self.depth += 1
+
+    def on_end(self, compilation: event.Event) -> None:
+        self.depth -= 1
+
+    def announce(self, kernel: Any) -> None:
+        """Say why the user waits, for each long compilation or run of short ones."""
+        self.unexplained += kernel.compile_seconds
+        if self.unexplained > _NOTICE_SECONDS:
+            self.unexplained, name = 0.0, kernel.__name__.strip("_")
+            print(f"betheopt: compiling the kernel {name}; later runs reuse it", file=sys.stderr)
+
+
+_compilations = _Compilations()
+event.register("numba:compile", _compilations)
 
 
 @typeof_impl.register(Kernel)
@@ -51,9 +122,14 @@ def _type_of(kernel: Kernel, context: Any) -> Any:
     return typeof_impl(kernel.compiled, context)
 
 
-@cache
-def _announce() -> None:
-    print("betheopt: compiling kernels; later runs will reuse them", file=sys.stderr)
+@contextmanager
+def patience(share: float) -> Iterator[None]:
+    """Let plain Python take this share of a kernel's time to compile. 0 compiles at once."""
+    token = _PATIENCE.set(share)
+    try:
+        yield
+    finally:
+        _PATIENCE.reset(token)
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
