@@ -1,0 +1,78 @@
+"""The tour reaches every kernel, and each gives the same answer as plain Python and compiled."""
+
+import copy
+import importlib
+import pkgutil
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+import betheopt as bo
+from betheopt.foundations.fingerprint import with_callees
+from betheopt.foundations.interpreter import Abandoned, interpret
+from betheopt.foundations.kernels import Kernel
+from betheopt.precompilation import precompile
+
+COMPARED_CALLS, COMPARED_STEPS = 6, 300_000
+
+
+def all_kernels():
+    names = [module.name for module in pkgutil.walk_packages(bo.__path__, "betheopt.")]
+    optional = "__main__", "jax", "torch", "plot"
+    modules = (importlib.import_module(n) for n in names if n.split(".")[1] not in optional)
+    return {value for m in modules for value in vars(m).values() if isinstance(value, Kernel)}
+
+
+def name_of(kernel):
+    return f"{kernel.__module__}.{kernel.__name__}"
+
+
+def assert_same(plain, compiled):
+    """Whole numbers, such as draws, are equal. Sums of floats may have been reordered."""
+    if isinstance(compiled, tuple | list):
+        for pair in zip(plain, compiled, strict=True):
+            assert_same(*pair)
+    elif isinstance(compiled, np.random.Generator):
+        assert plain.bit_generator.state == compiled.bit_generator.state
+    elif np.asarray(compiled).dtype.kind == "f":
+        np.testing.assert_allclose(plain, compiled, rtol=1e-6, atol=1e-9)
+    else:
+        np.testing.assert_array_equal(plain, compiled)
+
+
+@pytest.fixture(scope="module")
+def toured():
+    """How often `precompile` calls each kernel, and how their first calls differ uncompiled."""
+    calls, faults, call = Counter(), {}, Kernel.__call__
+
+    def both_ways(kernel, *arguments, **keywords):
+        calls[kernel] += 1
+        if calls[kernel] > COMPARED_CALLS:
+            return call(kernel, *arguments, **keywords)
+        own = copy.deepcopy((arguments, keywords))
+        value = call(kernel, *arguments, **keywords)
+        try:
+            with suppress(Abandoned):
+                plain, _ = interpret(kernel, *own, COMPARED_STEPS)
+                assert_same((plain, own[0]), (value, arguments))
+        except Exception as error:
+            faults[name_of(kernel)] = error
+        return value
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Kernel, "__call__", both_ways)
+        precompile()
+    return calls, faults
+
+
+def test_precompile_compiles_every_kernel(toured):
+    calls, _ = toured
+    assert all(kernel.compiled.signatures for kernel in calls)
+    missed = all_kernels().difference(*map(with_callees, calls))
+    assert not sorted(map(name_of, missed)), "add a job that calls these to precompilation.tour"
+
+
+def test_plain_python_agrees_with_machine_code(toured):
+    assert not toured[1]
