@@ -51,6 +51,16 @@ def tour() -> Iterator[Callable[[], Any]]:
     matrices, table = rng.random((3, 4, 4)), bo.models.contingency_table([2] * 4, [2] * 4)
     yield partial(bo.solve_many, matrices, bo.spa, n_jobs=1)
     yield partial(bo.solve_many, matrices, bo.spa, n_jobs=1, like=table)
+    for model in bo.models.suite(6).values():
+        yield partial(bo.solve, model, warm_start=False)
+    yield partial(bo.spa, bo.models.suite(16)["lattice: dominoes"])
+    yield partial(bo.corrected, bo.models.permanent(1 + rng.random((20, 20))))
+    fano = [own for own in combinations(range(7), 3) if np.bitwise_xor.reduce(np.add(own, 1))]
+    yield partial(bo.Table, range(7), dict.fromkeys(fano, 1))
+    # Elimination must be out of reach for the searches and for annealing.
+    glass = bo.models.ising([*combinations(range(40), 2)], rng.normal(size=780) / 3)
+    yield partial(bo.map_state, glass, exact=False, max_seconds=0.1)
+    yield partial(bo.estimate, glass, rtol=0.2, rng=0, max_table=4)
 
 
 def _stable_models(rng: np.random.Generator) -> Iterator[Any]:
@@ -71,6 +81,6 @@ def _graphical_models(rng: np.random.Generator) -> Iterator[Any]:
     yield bo.models.ising(grid, 0.5, rng.normal(size=16))
     yield bo.FactorGraph([8] * 16, [(grid, np.exp(-np.minimum(distances, 2.0)))])
     yield bo.FactorGraph([3] * 5, [(triples, rng.integers(9, size=(10, 3, 3, 3)))])
-    yield bo.models.gaussian(5 * np.eye(16) - nx.to_numpy_array(nx.Graph(grid.tolist())))
+    yield bo.models.gaussian(3 * np.eye(99) - np.eye(99, k=1) - np.eye(99, k=-1))
     ring = [(0, 1), (1, 2), (0, 2)], lambda x, y: -np.abs(x - y)
     yield bo.ContinuousModel([(-np.inf, np.inf)] * 3, [([[0], [1], [2]], lambda x: -x * x), ring])

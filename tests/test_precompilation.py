@@ -16,6 +16,8 @@ from betheopt.foundations.kernels import Kernel
 from betheopt.precompilation import precompile
 
 COMPARED_CALLS, COMPARED_STEPS = 6, 300_000
+# This reports the logarithm of a difference that may be 0 or round-off.
+ROUND_OFF_SHOWS = {"_judge"}
 
 
 def all_kernels():
@@ -49,7 +51,7 @@ def toured():
 
     def both_ways(kernel, *arguments, **keywords):
         calls[kernel] += 1
-        if calls[kernel] > COMPARED_CALLS:
+        if calls[kernel] > COMPARED_CALLS or kernel.__name__ in ROUND_OFF_SHOWS:
             return call(kernel, *arguments, **keywords)
         own = copy.deepcopy((arguments, keywords))
         value = call(kernel, *arguments, **keywords)
