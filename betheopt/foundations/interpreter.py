@@ -104,7 +104,7 @@ def _plain(kernel: Any) -> Callable[..., Any]:
 
 def _range(*limits: int) -> Iterable[int]:
     """Short loops pay in advance. Long ones may end early, and so pay as they go."""
-    turns = range(*limits)
+    turns = range(*map(int, limits))
     if len(turns) > 64:
         return _paying(turns)
     _spend(1 + len(turns))

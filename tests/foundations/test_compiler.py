@@ -14,7 +14,7 @@ from numba.core import caching
 
 from betheopt.foundations import simd
 from betheopt.foundations.fingerprint import fingerprint
-from betheopt.foundations.kernels import kernel, leaf_kernel
+from betheopt.foundations.kernels import kernel, leaf_kernel, patience
 
 IMPORTS = "import numpy as np\nfrom betheopt.foundations.kernels import kernel\n"
 SOURCES = {
@@ -38,7 +38,8 @@ def toy(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    return folder
+    with patience(0):
+        yield folder
 
 
 def load():
@@ -63,7 +64,7 @@ def test_numba_still_has_the_internals_that_we_use():
     assert isinstance(numba.njit(lambda: 0)._cache, caching.NullCache), advice
     assert {"load_overload", "save_overload"} <= set(vars(caching.NullCache)), advice
     assert {"locator", "reduce", "rebuild"} <= set(dir(caching.CompileResultCacheImpl)), advice
-    with pytest.raises(numba.NumbaError, match="NRT"):  # Only counted references can allocate.
+    with patience(0), pytest.raises(numba.NumbaError, match="NRT"):  # It cannot allocate.
         leaf_kernel(lambda: np.empty(1)).compiled.compile(())
 
 
@@ -132,7 +133,8 @@ def spin(steps, array):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer's signal")
 def test_ctrl_c_in_a_kernel_that_returns_arrays():
-    spin(1, np.ones(1))
+    with patience(0):
+        spin(1, np.ones(1))
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -1,0 +1,122 @@
+"""Small jobs run as plain Python, large ones are compiled, and the answer does not show which."""
+
+import math
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import pytest
+
+import betheopt as bo
+from betheopt.foundations import kernels, simd
+from betheopt.foundations.interpreter import interpret
+from betheopt.foundations.kernels import Kernel, in_threads, kernel, patience
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+
+class Tally(NamedTuple):
+    counts: np.ndarray
+    place: int
+
+
+def tally(own, turns, rng):
+    for _ in range(turns):
+        own.counts[own.place] += 1
+    return own.counts[own.place], rng.random()
+
+
+def count(counts, place, turns):
+    for _ in range(turns):
+        counts[place] += 1
+
+
+def test_a_small_call_is_not_compiled(capsys):
+    own, counts, rng = kernel(tally), np.zeros(2, int), np.random.default_rng(0)
+    draws = np.random.default_rng(0).random(2)
+    found = own(Tally(counts, 1), 100, rng=rng)
+    assert found == (100, draws[0])
+    assert [*map(type, found)] == [int, float]
+    assert (counts.tolist(), rng.random()) == ([0, 100], draws[1])
+    assert not own.compiled.signatures
+    assert not capsys.readouterr().err
+
+
+def test_a_long_call_with_small_arguments_starts_again_compiled():
+    own, counts = kernel(count), np.zeros(1, int)
+    own(counts, 0, 10**9)
+    assert counts[0] == 10**9
+
+
+def test_many_small_calls_are_compiled_in_the_end_and_the_next_run_uses_the_code():
+    own, counts = kernel(count), np.zeros(1, int)
+    for _ in range(500):
+        own(counts, 0, 1)
+    assert counts[0] == 500
+    assert own.compiled.signatures
+    later = kernel(count)
+    later(counts, 0, 1)
+    assert later.compiled.stats.cache_hits
+
+
+def test_threads_may_share_an_output(monkeypatch):
+    monkeypatch.setattr(kernels, "THREADS", 4)
+    own, counts = kernel(count), np.zeros(8, int)
+    with patience(1000):
+        in_threads(lambda place: own(counts, place, 30_000), range(8))
+    assert (counts == 30_000).all()
+    assert not own.compiled.signatures
+
+
+def test_where_python_would_differ_the_kernel_is_compiled():
+    def shift(source, target):
+        for k in range(len(source)):
+            target[k] += source[k]
+
+    assert kernel(lambda x: math.log(x))(0.0) == -math.inf
+    assert kernel(lambda x: x[0] * x[0])(np.array([2**20], np.int32)) == 2**40
+    ones = np.ones(4)
+    kernel(shift)(ones[:-1], ones[1:])
+    assert ones.tolist() == [1, 2, 3, 4]
+
+
+def test_division_by_zero_is_silent_and_callees_are_plain_too():
+    own = kernel(lambda x: 1 / x + simd.exp(x))
+    assert own(0.0) == math.inf
+    assert not own.compiled.signatures
+
+
+def test_each_long_compilation_says_so(capsys, monkeypatch):
+    monkeypatch.setattr(kernels, "_NOTICE_SECONDS", 0.0)
+    with patience(0):
+        kernel(count)(np.zeros(1), 0, 1)
+        kernel(lambda: 0)()
+    first, second = capsys.readouterr().err.splitlines()
+    assert "compiling the kernel count" in first
+    assert "compiling" in second
+
+
+def draws_of(model):
+    samples = bo.sample(model, 3, rng=0, max_particles=64)
+    return [np.asarray(draw).tolist() for draw in samples]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda rng: bo.models.permanent(rng.random((5, 5))),
+        lambda rng: bo.models.permanent(1 - np.eye(5)),
+        lambda rng: bo.models.contingency_table([2, 2, 1, 3], [2, 2, 2, 2]),
+        lambda rng: bo.models.partition_dpp(rng.normal(size=(6, 2)), np.arange(6) % 2, 1),
+        lambda rng: bo.models.ising([(0, 1), (1, 2), (2, 0), (2, 3)], -0.5, rng.normal(size=4)),
+    ],
+)
+def test_a_seed_gives_the_same_draws_either_way(build, monkeypatch):
+    monkeypatch.undo()  # The package's own kernels may come from its cache.
+    with patience(0):
+        compiled = draws_of(build(np.random.default_rng(0)))
+    monkeypatch.setattr(Kernel, "__call__", lambda *a, **k: interpret(a[0], a[1:], k, math.inf)[0])
+    assert draws_of(build(np.random.default_rng(0))) == compiled
