@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from betheopt.foundations.arrays import Floats
-from betheopt.foundations.clock import checked_seconds
-from betheopt.foundations.errors import TooLargeError
+from betheopt.foundations.clock import check_time, checked_seconds
+from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.residues import logarithm, product
 from betheopt.foundations.result import Exact, MaybeNone
@@ -25,7 +26,7 @@ from betheopt.stable.counting.matrices.glynn import Glynn
 from betheopt.stable.counting.matrices.histogram import Histogram
 from betheopt.stable.counting.matrices.matchings import Matching, Rooks
 from betheopt.stable.counting.matrices.subsets import Subsets
-from betheopt.stable.counting.method import Method, Sum, Task
+from betheopt.stable.counting.method import Advance, Method, Sum, Task
 from betheopt.stable.counting.parts import Part, parts_of
 from betheopt.stable.counting.rationals import Rationals, number_type
 from betheopt.stable.model.stable_model import StableModel
@@ -33,9 +34,9 @@ from betheopt.stable.presolve.reduction import Reduction
 
 _ACCIDENT_SECONDS = 0.05  # What an integer may cost when only huge floats make it one.
 _SMALL_SECONDS, _SMALL_CELLS = 0.02, 100_000  # the most that a small model costs, and holds
+_DENSE_DEGREE = 10  # If nodes have this many edges, planning costs less than a greedy order does.
 _SEARCH_SHARE = 0.03  # of the budget, for the order of one part
 _SEARCH_SECONDS = 0.003  # the least that a search for an order costs
-_UNIT = "nominal seconds"
 
 _Answer = tuple[float, int | Fraction | None, Any, str]  # log Z, the count, marginals, the method
 
@@ -78,7 +79,7 @@ def exact(
     checked_seconds(max_seconds)
     centred = model.recentred
     summed = centred.model if centred else model.countable
-    found = _small(summed, bool(marginals)) if max_seconds > _SMALL_SECONDS else None
+    found = _small(summed, bool(marginals), max_seconds)
     log_z, count, chances, method = found or _by_parts(summed, marginals, float(max_seconds))
     flat = chances[: model.layout.shown] if marginals and log_z > -math.inf else None
     return StableExact(
@@ -91,10 +92,37 @@ def exact(
     )
 
 
-def _small(model: StableModel, marginals: bool) -> _Answer | None:
-    """The sums in one compiled call, if the model is small and has no count."""
+def affordable_marginals(model: StableModel, seconds: float) -> Floats:
+    """The true marginals of all the edges of a feasible model, with NaN on the parts that are dear.
+
+    The parts share the nominal `seconds` by their sizes, and the small ones pass on what they save.
+    """
+    if found := _small(model, True, seconds):
+        return found[2]
+    reduction, parts = parts_of(model.reduction)
+    rationals, log_weights = Rationals(model, reduction), reduction.restrict(model.all_log_weights)
+    chances, edges = np.full(len(log_weights), np.nan), len(log_weights)
+    for part in sorted(parts, key=lambda part: len(part.edges)):
+        share, edges = seconds * len(part.edges) / edges, edges - len(part.edges)
+        if share > EDGE_SECONDS * len(part.edges):  # No method is quicker than that.
+            method = cheapest(Task(part, log_weights[part.edges], rationals, True), share)
+            if method and method.seconds <= share:
+                seconds -= method.seconds
+                with suppress(ConvergenceError):  # A mixed discriminant may cancel too much.
+                    chances[part.edges] = method.evaluate(lambda _: check_time()).marginals
+        check_time()
+    return reduction.extend(chances)
+
+
+def _small(model: StableModel, marginals: bool, seconds: float) -> _Answer | None:
+    """The sums in one compiled call, if the model is small, sparse and has no count."""
     left, right = model.left.flat, model.right.flat
-    if not (left and right) or model.layout.size > _SMALL_CELLS or number_type(model):
+    if not (left and right) or model.layout.size > _SMALL_CELLS or seconds <= _SMALL_SECONDS:
+        return None
+    fewer, more = sorted((len(left[2]), len(right[2])))
+    if number_type(model) or (
+        fewer >= _DENSE_DEGREE and np.count_nonzero(~model.forbidden) >= _DENSE_DEGREE * more
+    ):
         return None
     log_z, chances = small_sums(
         left, right, model.all_log_weights, model.forced, model.excluded, marginals
@@ -111,7 +139,7 @@ def _by_parts(model: StableModel, marginals: bool, max_seconds: float) -> _Answe
     seconds = sum(method.seconds for method in methods)
     names = ", ".join(dict.fromkeys(method.name for method in methods)) or "presolve"
 
-    with progress("exact", _UNIT, seconds) as advance:
+    with _advancing("exact", seconds) as advance:
         sums = [method.evaluate(advance) for method in methods]
     logs, chances = [found.log_z for found in sums], np.empty(len(reduction.free))
     for part, found in zip(parts, sums, strict=True):
@@ -129,6 +157,7 @@ def _plan(parts: list[Part], rationals: Rationals, marginals: bool, budget: floa
     log_weights = rationals.reduction.restrict(rationals.model.all_log_weights)
     methods, seconds = [], 0.0
     for part in parts:
+        check_time()
         method = cheapest(Task(part, log_weights[part.edges], rationals, marginals), budget)
         seconds += method.seconds if method else math.inf
         if method is None or seconds > budget:
@@ -139,7 +168,7 @@ def _plan(parts: list[Part], rationals: Rationals, marginals: bool, budget: floa
             )
             raise TooLargeError(
                 f"counting exactly would take {cost}; bo.estimate gives Z with an error bar, "
-                "and bo.bounds a guaranteed bracket"
+                "bo.bounds a guaranteed bracket, and bo.true_marginals the marginals"
             )
         methods.append(method)
     return methods
@@ -188,7 +217,14 @@ def _count(
             seconds += jobs[-1].seconds
     if seconds > budget:
         return None
-    with progress("exact count", _UNIT, seconds) as advance:
+    with _advancing("exact count", seconds) as advance:
         factors = [*rationals.factors(), *(job.run(advance) for job in jobs)]
     top, bottom = product(f.numerator for f in factors), product(f.denominator for f in factors)
     return top // bottom if rationals.kind is int else Fraction(top, bottom)
+
+
+@contextmanager
+def _advancing(label: str, seconds: float) -> Iterator[Advance]:
+    """A way to report nominal seconds, which moves a progress bar and reads the clock."""
+    with progress(label, "nominal seconds", seconds) as advance:
+        yield lambda spent: (advance(spent), check_time())

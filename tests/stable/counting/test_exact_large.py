@@ -14,7 +14,9 @@ from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt.foundations import kernels
+from betheopt.foundations.clock import time_limit
 from betheopt.models import contingency_table, matching, permanent
+from betheopt.stable.counting import plan
 
 FINCH_SPECIES = [14, 13, 14, 10, 12, 2, 10, 1, 10, 11, 6, 2, 17]
 FINCH_ISLANDS = [4, 4, 11, 10, 10, 8, 9, 10, 8, 9, 3, 10, 4, 7, 9, 3, 3]
@@ -223,3 +225,25 @@ def test_the_budget_refuses_first_the_count_and_then_the_value():
 def test_a_bad_budget_is_named(budget):
     with pytest.raises(bo.ModelError, match="max_seconds must be a positive number"):
         bo.exact(permanent(np.eye(2)), max_seconds=budget)
+
+
+def test_an_enclosing_time_limit_stops_a_long_sum():
+    model = permanent(np.random.default_rng(0).random((34, 34)))
+    with pytest.raises(bo.ConvergenceError, match="the time is up"), time_limit(0.1):
+        bo.exact(model)
+
+
+def test_affordable_marginals_leave_out_only_the_dear_parts():
+    rng = np.random.default_rng(0)
+    small, large = rng.random((3, 3)), rng.random((40, 40))
+    model = permanent(sp.block_diag([small, large, [[2.0]]], format="csr"))
+    chances = plan.affordable_marginals(model, 0.1)
+    truth = bo.exact(permanent(small), marginals=True).edge_marginals
+    np.testing.assert_allclose(chances, [*truth, *[np.nan] * 1600, 1])
+
+
+def test_a_dense_permanent_calls_no_kernel_that_it_does_not_need(monkeypatch):
+    monkeypatch.setattr(plan, "small_sums", None)
+    matrix = np.outer(np.arange(1, 13), np.arange(1, 13)) / 7
+    truth = 3 * math.lgamma(13) - 12 * math.log(7)
+    assert bo.exact(permanent(matrix)).log_z == pytest.approx(truth)

@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import breadth_first_order, depth_first_order, reverse
 from scipy.special import gammaln
 
 from betheopt.foundations.arrays import Floats, Ints, offsets, owners
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.sparse import links
 from betheopt.stable.counting.frontier.recursion import STATE_SECONDS
@@ -78,6 +79,7 @@ class RowOrders:
         """The order after moving one random row at a time to a place drawn by its score."""
         rng, order = np.random.default_rng(sweeps), order.copy()
         for heats in np.array_split(np.geomspace(_HOT, _COLD, sweeps * len(order)), 20):
+            check_time()
             _anneal(order, self.tallies, heats, rng.random((len(heats), 2)))
         return order
 
