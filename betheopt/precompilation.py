@@ -17,8 +17,7 @@ def precompile() -> None:
     """Compile all the kernels now, so that no later run waits for the compiler.
 
     Small jobs never wait, and a large one compiles what it needs. So this is for a Docker image or
-    a classroom, where many runs start from one installation. It takes a few minutes, and seconds
-    if the kernels are compiled already. The code is kept beside the package, or in the folder
+    a classroom, where many runs start from one installation. It takes a minute or two. The code is kept beside the package, or in the folder
     `NUMBA_CACHE_DIR`, and serves only the same kind of processor.
 
     Example:
@@ -55,6 +54,7 @@ def tour() -> Iterator[Callable[[], Any]]:
         yield partial(bo.solve, model, warm_start=False)
     yield partial(bo.spa, bo.models.suite(16)["lattice: dominoes"])
     yield partial(bo.corrected, bo.models.permanent(1 + rng.random((20, 20))))
+    yield lambda: bo.spa(bo.models.permanent(1 + matrices[0])).covariance @ np.ones(16)
     fano = [own for own in combinations(range(7), 3) if np.bitwise_xor.reduce(np.add(own, 1))]
     yield partial(bo.Table, range(7), dict.fromkeys(fano, 1))
     # Elimination must be out of reach for the searches and for annealing.
