@@ -21,7 +21,7 @@ from betheopt.stable.counting.determinants.discriminant import Discriminant
 from betheopt.stable.counting.frontier.ordering import best_schedule, small_schedule
 from betheopt.stable.counting.frontier.recursion import EDGE_SECONDS, Frontier
 from betheopt.stable.counting.frontier.schedule import NodeGraph
-from betheopt.stable.counting.frontier.small import small_sums
+from betheopt.stable.counting.frontier.small import FEW_ROWS, small_sums
 from betheopt.stable.counting.matrices.glynn import Glynn
 from betheopt.stable.counting.matrices.histogram import Histogram
 from betheopt.stable.counting.matrices.matchings import Matching, Rooks
@@ -34,7 +34,6 @@ from betheopt.stable.presolve.reduction import Reduction
 
 _ACCIDENT_SECONDS = 0.05  # What an integer may cost when only huge floats make it one.
 _SMALL_SECONDS, _SMALL_CELLS = 0.02, 100_000  # the most that a small model costs, and holds
-_DENSE_DEGREE = 10  # If nodes have this many edges, planning costs less than a greedy order does.
 _SEARCH_SHARE = 0.03  # of the budget, for the order of one part
 _SEARCH_SECONDS = 0.003  # the least that a search for an order costs
 
@@ -121,13 +120,14 @@ def _small(model: StableModel, marginals: bool, seconds: float) -> _Answer | Non
         return None
     fewer, more = sorted((len(left[2]), len(right[2])))
     if number_type(model) or (
-        fewer >= _DENSE_DEGREE and np.count_nonzero(~model.forbidden) >= _DENSE_DEGREE * more
+        fewer > FEW_ROWS and np.count_nonzero(~model.forbidden) > FEW_ROWS * more
     ):
         return None
-    log_z, chances = small_sums(
+    log_z, chances, by_subsets = small_sums(
         left, right, model.all_log_weights, model.forced, model.excluded, marginals
     )
-    return None if math.isnan(log_z) else (log_z, None, chances, Frontier.name)
+    method = Subsets if by_subsets else Frontier
+    return None if math.isnan(log_z) else (log_z, None, chances, method.name)
 
 
 def _by_parts(model: StableModel, marginals: bool, max_seconds: float) -> _Answer:

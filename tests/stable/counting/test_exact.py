@@ -204,3 +204,26 @@ def test_matchings(seed, optional_rows, uniform):
     ]
     weights = [next(kinds[2]) if uniform or rng.random() < 0.7 else 0 for _ in cells.flat]
     assert_every_method_agrees(model_of(sides, weights), *enumerate_model(sides, weights))
+
+
+@given(seeds, st.sampled_from([1.0, 25.0, 400.0]), st.booleans())
+def test_small_dense_matchings_in_floats(seed, spread, transposed):
+    rng = np.random.default_rng(seed)
+    cells, rows, columns = (spread * rng.uniform(-1, 1, shape) for shape in [(3, 5), 3, 5])
+    for logs in cells, rows, columns[:2]:
+        logs[rng.random(logs.shape) < 0.3] = -np.inf
+    terms, taken = [], []
+    for picks in itertools.product(range(-1, 5), repeat=3):
+        chosen = np.equal.outer(picks, range(5))
+        if chosen.sum(axis=0).max() <= 1:
+            unmatched = rows[~chosen.any(axis=1)].sum() + columns[~chosen.any(axis=0)].sum()
+            terms.append(cells[chosen].sum() + unmatched)
+            taken.append(chosen)
+    given = (cells.T, columns, rows) if transposed else (cells, rows, columns)
+    names = "log_weights", "log_unmatched_rows", "log_unmatched_cols"
+    result = bo.exact(bo.models.matching(**dict(zip(names, given, strict=True))), marginals=True)
+    assert result.log_z == pytest.approx(logsumexp(terms), rel=1e-12, abs=1e-12)
+    if result.log_z > -math.inf:
+        chances = np.average(taken, axis=0, weights=np.exp(terms - np.max(terms)))
+        found = result.marginals.T if transposed else result.marginals
+        np.testing.assert_allclose(found, chances, rtol=1e-9, atol=1e-280)

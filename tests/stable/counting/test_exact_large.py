@@ -244,6 +244,6 @@ def test_affordable_marginals_leave_out_only_the_dear_parts():
 
 def test_a_dense_permanent_calls_no_kernel_that_it_does_not_need(monkeypatch):
     monkeypatch.setattr(plan, "small_sums", None)
-    matrix = np.outer(np.arange(1, 13), np.arange(1, 13)) / 7
-    truth = 3 * math.lgamma(13) - 12 * math.log(7)
+    matrix = np.outer(np.arange(1, 14), np.arange(1, 14)) / 7
+    truth = 3 * math.lgamma(14) - 13 * math.log(7)
     assert bo.exact(permanent(matrix)).log_z == pytest.approx(truth)

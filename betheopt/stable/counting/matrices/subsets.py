@@ -47,17 +47,17 @@ class Subsets(Matching):
         cells = (twice[:m, :n] + twice[m:, n:].T) / 2
         weights = np.exp(np.column_stack([cells.T, twice[m:, :n].diagonal() / 2]))
         given_up = np.exp(twice[:m, n:].diagonal() / 2)
-        earlier = [_products(given_up, 0)]
+        earlier = [_products(given_up, 0.0)]
         for sums in self._onward(earlier[0], weights, 0, advance):
             earlier = [*earlier, sums] if self.marginals else [sums]
         total = earlier.pop()[-1]
         if not self.marginals:
             return Sum(math.log(total) + log_scale / 2)
-        later, shares = _products(np.zeros(m), 0), []
+        later, slopes = _products(np.zeros(m), 0.0), np.empty((n, m))
         for sums in self._onward(later, weights[::-1], 0, advance):
-            shares.append(_meetings(earlier.pop(), later[::-1].copy(), m))
+            _meetings(earlier.pop(), later, slopes[len(earlier)])
             later = sums
-        chances = (weights[:, :m] * shares[::-1]).T / total
+        chances = (weights[:, :m] * slopes).T / total
         return Sum(math.log(total) + log_scale / 2, self.by_edge(chances))
 
     def count(self, found: Sum, limit: float) -> PricedCount:
@@ -71,7 +71,7 @@ class Subsets(Matching):
 
         def remainders(primes: list[int], advance: Advance) -> Iterator[float]:
             for prime in primes:
-                first = _products(residues.reduced(given_up, prime), prime)
+                first = _products(residues.reduced(given_up, prime), float(prime))
                 weights = residues.reduced(integers, prime).reshape(n, m + 1)
                 yield deque(self._onward(first, weights, prime, advance), maxlen=1).pop()[-1]
 
@@ -91,12 +91,29 @@ class Subsets(Matching):
             yield sums
 
 
-def _products(factors: Floats, prime: int) -> Floats:
+@kernel
+def subset_sums(weights: Floats, given_up: Floats, marginals: bool) -> tuple[float, Floats]:
+    """Z and its derivatives by the cells, as `Subsets` finds them but in one call, for few rows."""
+    columns, rows = len(weights), len(given_up)
+    earlier, slopes = [_products(given_up, 0.0)], np.zeros((columns, rows))
+    for column in weights:
+        earlier.append(np.empty(2**rows))
+        _add_column(earlier[-2], earlier[-1], 0, column, 0.0)
+    later, spare = _products(np.zeros(rows), 0.0), np.empty(2**rows)
+    for j in range(columns - 1 if marginals else -1, -1, -1):
+        _meetings(earlier[j], later, slopes[j])
+        _add_column(later, spare, 0, weights[j], 0.0)
+        later, spare = spare, later
+    return earlier[-1][-1], slopes
+
+
+@kernel
+def _products(factors: Floats, prime: float) -> Floats:
     """The product over each subset of the factors, modulo the prime unless that is 0."""
     products = np.zeros(2 ** len(factors))
     products[0] = 1
     for row, factor in enumerate(factors):
-        _add_run(products, 2**row, factor, products, 0, 2**row, float(prime))
+        _add_run(products, 2**row, factor, products, 0, 2**row, prime)
     return products
 
 
@@ -129,13 +146,12 @@ def _add_column(old: Floats, new: Floats, first: int, weights: Floats, prime: fl
 
 
 @vector_kernel
-def _meetings(earlier: Floats, later: Floats, rows: int) -> Floats:
-    """For each row i, Σ earlier[S] later[S + i] over the S without i."""
-    totals = np.zeros(rows)
-    for row in range(rows):
+def _meetings(earlier: Floats, later: Floats, slopes: Floats) -> None:
+    """slopes[i] = Σ earlier[S] later[T], over the ways to split the rows but i into S and T."""
+    for row in range(len(slopes)):
         bit, total = 1 << row, 0.0
+        others = np.uint64(len(later) - 1 - bit)
         for start in range(0, len(earlier), 2 * bit):
             for k in range(np.uint64(start), np.uint64(start + bit)):
-                total += earlier[k] * later[k + np.uint64(bit)]
-        totals[row] = total
-    return totals
+                total += earlier[k] * later[others - np.uint64(k)]
+        slopes[row] = total
