@@ -122,8 +122,9 @@ def _add_run(
     new: Floats, at: int, weight: float, old: Floats, start: int, length: int, prime: float
 ) -> None:
     """new[at:][:length] += weight · old[start:][:length]. Unsigned indices let it vectorise."""
-    to, source, reciprocal = np.uint64(at), np.uint64(start), 1 / prime
+    to, source = np.uint64(at), np.uint64(start)
     if prime:
+        reciprocal = 1 / prime
         for k in range(np.uint64(length)):
             new[to + k] = multiply_add(weight, old[source + k], new[to + k], prime, reciprocal)
     else:
