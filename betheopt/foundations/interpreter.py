@@ -7,7 +7,7 @@ are written back only if it ends, and a call that was abandoned can start again 
 import builtins
 import copy
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -97,23 +97,25 @@ def _plain(kernel: Any) -> Callable[..., Any]:
         return function(*arguments, **keywords)
 
     scope = {name: plain(value) for name, value in source.__globals__.items() if name in names}
-    scope |= {"__builtins__": builtins, "range": _range}
+    scope |= {"__builtins__": builtins, "range": _Range}
     function = FunctionType(source.__code__, scope, None, source.__defaults__, source.__closure__)
     return call
 
 
-def _range(*limits: int) -> Iterable[int]:
-    """Short loops pay in advance. Long ones may end early, and so pay as they go."""
-    turns = range(*map(int, limits))
-    if len(turns) > 64:
-        return _paying(turns)
-    _spend(1 + len(turns))
-    return turns
+class _Range:
+    """A range that pays for its turns in batches, since a long loop may end early."""
 
+    def __init__(self, *limits: int) -> None:
+        self.turns = range(*map(int, limits))
 
-def _paying(turns: range) -> Iterator[int]:
-    for first in range(0, len(turns), 64):
-        yield from _range(turns[first], turns[first : first + 64].stop, turns.step)
+    def __len__(self) -> int:
+        return len(self.turns)
+
+    def __iter__(self) -> Iterator[int]:
+        for first in range(0, len(self.turns) + 1, 64):
+            batch = self.turns[first : first + 64]
+            _spend(1 + len(batch))
+            yield from batch
 
 
 def _spend(steps: int) -> None:
