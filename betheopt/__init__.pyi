@@ -29,6 +29,7 @@ from .io.libraries import from_pyagrum as from_pyagrum
 from .io.matrix import read_matrix as read_matrix
 from .io.uai import read_uai as read_uai
 from .learning import log_likelihood as log_likelihood
+from .precompilation import precompile as precompile
 from .stable.estimates.correction import Corrected as Corrected
 from .stable.messages.result import StableResult as StableResult
 from .stable.model.stable_model import StableModel as StableModel

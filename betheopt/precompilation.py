@@ -17,8 +17,8 @@ def precompile() -> None:
     """Compile all the kernels now, so that no later run waits for the compiler.
 
     Small jobs never wait, and a large one compiles what it needs. So this is for a Docker image or
-    a classroom, where many runs start from one installation. It takes a minute or two. The code is kept beside the package, or in the folder
-    `NUMBA_CACHE_DIR`, and serves only the same kind of processor.
+    a classroom, where many runs start from one installation. It takes a few minutes. The code is
+    kept beside the package, or in `NUMBA_CACHE_DIR`, and serves only the same kind of processor.
 
     Example:
         >>> import betheopt as bo

@@ -13,6 +13,7 @@ import numpy as np
 from numba.core.event import Listener, install_listener
 
 import betheopt as bo
+from betheopt.foundations.kernels import patience
 
 REPEAT_SECONDS, MOST_REPEATS = 0.25, 100
 LONG_RUN = 3.0  # seconds; a run that takes longer is not repeated
@@ -149,6 +150,7 @@ class Stopwatch:
             process.kill()
             process.join()
 
+    @patience(0)  # No kernel runs as plain Python.
     def _run(self, job, given, repeat, clock):
         warnings.simplefilter("ignore")
         try:

@@ -17,6 +17,7 @@ from pathlib import Path
 import races_continuous
 import races_draws
 import races_exact
+import races_first_runs
 import races_images
 import races_inner_loops
 import races_messages
@@ -91,6 +92,7 @@ def sections(arguments, stopwatch, standings):
     yield "Message passing", race_rows(races_messages.races()), ""
     yield "Many small models", race_rows(races_inner_loops.races()), ""
     yield "Exact permanents, and importing", race_rows(races_exact.races()), ""
+    yield "First runs", race_rows(races_first_runs.races()), ""
     yield "Draws", race_rows(races_draws.races()), ""
     yield "Images", race_rows(races_images.races()), ""
     yield "Continuous and Gaussian models", race_rows(races_continuous.races()), ""
