@@ -2,6 +2,7 @@
 
 import html
 import math
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,6 +38,10 @@ class Summary:
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())
+
+    def __str__(self) -> str:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A label may not fit it.
+        return repr(self).encode(encoding, "backslashreplace").decode(encoding)
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"

@@ -1,16 +1,20 @@
+import io
 import json
 import math
 import os
 import signal
 import subprocess
 import sys
+from collections import namedtuple
 
 import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse as sp
 
+import betheopt as bo
 from betheopt.cli import main
+from betheopt.foundations.report import Rows
 
 
 @pytest.fixture
@@ -173,3 +177,13 @@ def test_long_work_shows_progress_and_ctrl_c_stops_it(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait() == -signal.SIGINT
     os.close(reader)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252", "cp932"])
+def test_results_print_on_any_console(monkeypatch, encoding):
+    model = bo.models.permanent(np.ones((12, 12)))
+    named = Rows([namedtuple("Row", "model")("Łódź ± 1")])
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), encoding))
+    print(bo.corrected(model), named, flush=True)
+    shown = console.buffer.getvalue()
+    assert b"log Z is about 19.9" in shown and b"\\u0141" in shown

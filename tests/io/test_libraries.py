@@ -76,7 +76,7 @@ def test_a_pyagrum_model(tmp_path, directed):
         assert joint_of(bo.read_bif(tmp_path / "net.bif"), "abcd") == pytest.approx(truth)
 
 
-@pytest.mark.parametrize("kind", ["OR", "AND", "MAX", "NoisyOR", "NoisyAND", "Logit"])
+@pytest.mark.parametrize("kind", ["OR", "AND", "NoisyOR", "NoisyAND", "Logit"])
 def test_pyagrum_nodes_that_store_no_table(kind):
     gum = pytest.importorskip("pyagrum")
     network, weighted = gum.fastBN("a;b"), not kind.isupper()

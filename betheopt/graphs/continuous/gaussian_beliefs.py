@@ -49,7 +49,7 @@ class GaussianFit(Summary):
 
     def lines(self) -> Iterator[str]:
         yield f"{self.method} (a stationary point)"
-        yield f"  log Z ≈ {self.log_z:.9g}"
+        yield f"  log Z is about {self.log_z:.9g}"
 
 
 def _starts(model: ContinuousModel) -> Iterator[tuple[Floats, Floats]]:

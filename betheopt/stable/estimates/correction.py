@@ -64,7 +64,7 @@ class Corrected(Summary):
 
     def lines(self) -> Iterator[str]:
         yield f"Gaussian correction (an approximation; forecast error {self.error:.2g} in log Z)"
-        yield f"  log Z ≈ {self.log_z:.11g}, Z ≈ {format_exp(self.log_z)}"
+        yield f"  log Z is about {self.log_z:.11g}, Z about {format_exp(self.log_z)}"
         if self.log_z > self.log_z_bethe:
             yield f"  That is {format_exp(self.log_z - self.log_z_bethe)} times Z_B."
 
