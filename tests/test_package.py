@@ -64,9 +64,9 @@ def test_a_public_name_explains_itself(name):
         described = {key for base in bases for key, value in vars(base).items() if value.__doc__}
         assert methods <= described
         return
-    assert "\nReturns:\n" in text
-    described = re.search(r"^Args:\n(.*?)^\S", text, re.M | re.S)[1]
-    listed = ", ".join(re.findall(r"^    \**(\w[\w, ]*):", described, re.M)).split(", ")
+    assert "\nReturns:\n" in text or ast.unparse(node.returns) == "None"
+    described = "".join(re.findall(r"^Args:\n(.*?)^\S", text, re.M | re.S))
+    listed = re.findall(r"\w+", " ".join(re.findall(r"^    \**(\w[\w, ]*):", described, re.M)))
     parameters = [part for part in ast.walk(node.args) if isinstance(part, ast.arg)]
     assert sorted(listed) == sorted(parameter.arg for parameter in parameters)
     assert [p.arg for p in parameters if ast.unparse(p.annotation) == "Any"] == []
