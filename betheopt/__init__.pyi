@@ -14,6 +14,7 @@ from .foundations.errors import ConvergenceError as ConvergenceError
 from .foundations.errors import ModelError as ModelError
 from .foundations.errors import TooLargeError as TooLargeError
 from .foundations.montecarlo.estimation import Estimate as Estimate
+from .foundations.montecarlo.marginals import TrueMarginals as TrueMarginals
 from .foundations.montecarlo.samples import Samples as Samples
 from .foundations.result import Bounds as Bounds
 from .foundations.result import Exact as Exact
@@ -48,3 +49,4 @@ from .verbs import map_state as map_state
 from .verbs import sample as sample
 from .verbs import solve as solve
 from .verbs import spa as spa
+from .verbs import true_marginals as true_marginals

@@ -7,6 +7,16 @@ from betheopt.verbs.counting import exact, map_state
 from betheopt.verbs.estimates import bounds, corrected
 from betheopt.verbs.messages import spa
 from betheopt.verbs.programs import solve
-from betheopt.verbs.sampling import estimate, sample
+from betheopt.verbs.sampling import estimate, sample, true_marginals
 
-__all__ = ["bounds", "corrected", "estimate", "exact", "map_state", "sample", "solve", "spa"]
+__all__ = [
+    "bounds",
+    "corrected",
+    "estimate",
+    "exact",
+    "map_state",
+    "sample",
+    "solve",
+    "spa",
+    "true_marginals",
+]

@@ -1,21 +1,24 @@
-"""`estimate` and `sample`: sequential importance sampling."""
+"""`estimate`, `sample` and `true_marginals`: the verbs that draw random configurations."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, overload
 
+from betheopt.foundations.clock import timed
 from betheopt.foundations.kinds import Kind
 from betheopt.verbs.checks import check_model, only_for, unsupported
 
 if TYPE_CHECKING:
     from betheopt.foundations.arrays import Seed
     from betheopt.foundations.montecarlo.estimation import Estimate
+    from betheopt.foundations.montecarlo.marginals import Method, TrueMarginals
     from betheopt.foundations.montecarlo.samples import Samples
     from betheopt.foundations.result import Result
     from betheopt.graphs.continuous.model import ContinuousModel
     from betheopt.graphs.continuous.sampling import ContinuousSamples
     from betheopt.graphs.estimates.sampling import GraphSamples
     from betheopt.graphs.model.factor_graph import FactorGraph
+    from betheopt.stable.estimates.sampling.marginals import EdgeMarginals
     from betheopt.stable.estimates.sampling.samples import EdgeSamples
     from betheopt.stable.model.stable_model import StableModel
     from betheopt.verbs.types import Model
@@ -194,3 +197,70 @@ def sample(
     import betheopt.graphs.continuous.sampling as continuous
 
     return continuous.sample(model, size, rng, max_particles=max_particles, max_table=max_table)
+
+
+@overload
+def true_marginals(
+    model: StableModel,
+    atol: float = 0.01,
+    rng: Seed = 0,
+    *,
+    method: Method | None = None,
+    max_seconds: float | None = None,
+) -> EdgeMarginals: ...
+@overload
+def true_marginals(
+    model: FactorGraph,
+    atol: float = 0.01,
+    rng: Seed = 0,
+    *,
+    method: Method | None = None,
+    max_seconds: float | None = None,
+) -> TrueMarginals: ...
+@timed
+def true_marginals(
+    model: Model,
+    atol: float = 0.01,
+    rng: Seed = 0,
+    *,
+    method: Method | None = None,
+    max_seconds: float | None = None,
+) -> TrueMarginals:
+    """The chance of each choice under the model itself, P(x_e = 1) = Σ_x x_e f(x) / Z.
+
+    The Bethe marginals only approximate these. Independent parts that are cheap to count are
+    counted. The others are sampled: a real-stable model by Markov chains on cycles of exchanges,
+    and a factor graph as by `sample`. The errors come from the spread of independent runs, and the
+    work grows as 1 / atol².
+
+    Args:
+        model: A real-stable model or a factor graph.
+        atol: The goal for every standard error.
+        rng: A seed or a NumPy generator. None draws afresh each time.
+        method: "exact" counts every part, and "chain" samples every part. None chooses.
+        max_seconds: The time to try for. None gives up early on a job that would take very long.
+
+    Returns:
+        A `TrueMarginals`, with `marginals` and `stderr` in the shape and kind that went in. A
+        real-stable model adds `unmatched_rows` and `unmatched_cols`.
+
+    Raises:
+        ModelError: If no configuration has positive weight, or an option is bad.
+        TooLargeError: If `method` is "exact" and counting would take too long.
+        ConvergenceError: If independent runs disagree, or the goal is out of reach. Its `result`
+            is the estimate so far, or None if they never agreed.
+
+    Example:
+        Two tracks cross. The Bethe marginals are nearly sure which is which, and the truth is not.
+
+        >>> import betheopt as bo
+        >>> model = bo.models.matching([[0.6, 0.4], [0.5, 0.5]], unmatched_rows=0.002)
+        >>> bo.spa(model).marginals[0].round(2), bo.true_marginals(model).marginals[0].round(2)
+        (array([0.92, 0.08]), array([0.6, 0.4]))
+    """
+    check_model(model, "true_marginals")
+    if model.kind is Kind.STABLE:
+        import betheopt.stable.estimates.sampling as stable
+
+        return stable.true_marginals(model, atol, rng, method=method)
+    raise unsupported(model, "true_marginals", "bo.exact(model, marginals=True) gives them")

@@ -137,16 +137,21 @@ class Node(ABC):
 
     def exchanges(self, base: Mask) -> Exchanges:
         """The single exchanges that lead from `base` to another base."""
-        pairs = []
-        for drop in np.flatnonzero(base):
-            node = self.owner[drop]
-            for add in np.flatnonzero(~base & (self.owner == node)):
-                swapped = base.copy()
-                swapped[[drop, add]] = False, True
-                if self.log_values(swapped)[node] > -np.inf:
-                    pairs.append((drop, add))
-        drops, adds = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
-        return Exchanges(drops, adds)
+        pairs = [
+            (drop, add)
+            for drop in np.flatnonzero(base)
+            for add in np.flatnonzero(self.exchange_gains(base, drop) > -np.inf)
+        ]
+        return Exchanges(*np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+
+    def exchange_gains(self, base: Mask, edge: int) -> Floats:
+        """What log f gains if `edge` is exchanged with each other edge; -inf if that is no base."""
+        node, gains = self.owner[edge], np.full(len(base), -np.inf)
+        for other in np.flatnonzero((base != base[edge]) & (self.owner == node)):
+            swapped = base.copy()
+            swapped[edge], swapped[other] = base[other], base[edge]
+            gains[other] = self.log_values(swapped)[node]
+        return gains - self.log_values(base)[node]
 
     def minors(self, base: Mask, parts: Ints, outside: int) -> Sequence["Node | Listing"]:
         """Connected nodes whose product is p, up to a constant, on one face of the polytope.

@@ -35,7 +35,8 @@ def is_provably_stable(bases: Mask, log_f: Floats, tol: float) -> bool:
     order = np.argsort(-log_f, kind="stable")
     bases, log_f = bases[order], log_f[order] - log_f.max()
     changes = bases != bases[0]
-    labels = components(*members_of(changes[changes.sum(axis=1) == 2]).T, size)
+    swaps = members_of(changes[changes.sum(axis=1) == 2])
+    labels = components(swaps[:, 0], swaps[:, 1], size)
     if (part := labels == labels[0]).all():  # Single exchanges link all the edges.
         return log_f.min() > -_LOG_RANGE and _is_determinantal(bases, log_f, tol)
     factors = [(own, ~changes[:, ~own].any(axis=1)) for own in (part, ~part)]
