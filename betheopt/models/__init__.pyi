@@ -1,4 +1,5 @@
 from .gaussians import gaussian as gaussian
+from .matrices import assignment as assignment
 from .matrices import contingency_table as contingency_table
 from .matrices import fixed_margins as fixed_margins
 from .matrices import matching as matching

@@ -1,7 +1,8 @@
 """Models whose edges are the cells of a matrix."""
 
+from collections.abc import Mapping, Sequence, Sized
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,11 +11,15 @@ from numpy.typing import ArrayLike
 from betheopt.foundations.arrays import Ints, as_array, as_floats, as_integers, refuse
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.frames import canonical, cells_of, is_pandas
+from betheopt.models.names import in_order
+from betheopt.stable.model.assignment import Assignment, Margin
 from betheopt.stable.model.cells import Dense, Labelled, Sparse
 from betheopt.stable.model.layout import Matrix, NodeValues, empty_weights, refuse_non_array
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.nodes.cardinality import Cardinalities
 from betheopt.stable.nodes.side import Side
+
+Loads: TypeAlias = "NodeValues | Sequence[Any] | Mapping[Any, Any]"
 
 EDGE_LIMIT = 50_000_000
 _SMALL = 2_500  # cells. The sides of such matrices are kept, since they cost more than the weights.
@@ -88,6 +93,46 @@ def matching(
     return StableModel.assemble(rows, columns, layout, *values)
 
 
+def assignment(
+    weights: "Matrix | None" = None,
+    rows: "Loads" = 1,
+    cols: "Loads" = 1,
+    *,
+    log_weights: "Matrix | None" = None,
+) -> StableModel:
+    """The 0/1 matrices whose lines have the loads `rows` and `cols`, each weighing ∏ weights^x.
+
+    A line with the range (lo, hi) has hi - lo spare places that may stay empty. That keeps the
+    model real stable, and multiplies the weight of a matrix by C(hi - lo, k - lo), where k is the
+    line's load. So middling loads are favoured, and Z counts the spare places too.
+
+    Args:
+        weights: As for `permanent`.
+        rows: A number of cells or a range (lo, hi), ends included, for every row. Or one of those
+            for each row, in a list, an array, a Series or a mapping. A tuple of two is a range even
+            if there are two rows, and each of its ends may be a list with a number for each row.
+        cols: The same for the columns.
+        log_weights: In place of `weights`.
+
+    Returns:
+        A model with an edge for each cell. If no matrix has such loads, it is infeasible.
+
+    Raises:
+        ModelError: If a range is empty, or no line has a range and the two totals differ.
+        TooLargeError: Past 50 million cells and spare places.
+
+    Example:
+        Two papers need one reviewer each, and each of two reviewers takes up to two.
+
+        >>> import betheopt as bo
+        >>> model = bo.models.assignment([[3, 1], [2, 1]], rows=1, cols=(0, 2))
+        >>> bo.exact(model).count == 3 * 2 + 1 * 1 + 2 * 2 * (3 * 1 + 1 * 2)
+        True
+    """
+    layout, values = _cells(weights, log_weights)
+    return _table(layout, (_loads(layout, 0, rows), _loads(layout, 1, cols)), values)
+
+
 def contingency_table(
     rows: ArrayLike,
     cols: ArrayLike,
@@ -129,12 +174,7 @@ def contingency_table(
     ]
     if (lengths := tuple(map(len, margins))) != layout.matrix_shape:
         raise ModelError(f"weights has shape {layout.matrix_shape}, but the margins give {lengths}")
-    if margins[0].sum() != margins[1].sum():
-        raise ModelError(
-            f"the row sums total {margins[0].sum()}, but the column sums total {margins[1].sum()}"
-        )
-    left, right = (Side([Cardinalities(*layout.lines(axis), margins[axis])]) for axis in (0, 1))
-    return StableModel.assemble(left, right, layout, *values)
+    return _table(layout, (Margin(margins[0], margins[0]), Margin(margins[1], margins[1])), values)
 
 
 def fixed_margins(matrix: Matrix, *, forbidden: "Matrix | None" = None) -> StableModel:
@@ -176,6 +216,45 @@ def fixed_margins(matrix: Matrix, *, forbidden: "Matrix | None" = None) -> Stabl
     refuse((barred != 0) & (barred != 1), "forbidden", "must be True or False", barred)
     refuse(barred * ones > 0, "matrix", "is 1 in a forbidden cell")
     return model.replaced(excluded=barred.ravel() > 0)
+
+
+def _table(
+    layout: Dense | Sparse, margins: tuple[Margin, Margin], values: tuple[Any, Any]
+) -> StableModel:
+    totals = [margin.high.sum() for margin in margins]
+    if totals[0] != totals[1] and all((low == high).all() for low, high in margins):
+        raise ModelError(f"the row sums total {totals[0]}, but the column sums total {totals[1]}")
+    _check_size(layout.size + int(sum(margin.spares.sum(dtype=float) for margin in margins)))
+    return Assignment.of(layout, margins, *values)
+
+
+def _loads(layout: Dense | Sparse, axis: int, given: Any) -> Margin:
+    """A margin from any of the forms that `assignment` takes."""
+    name, count = ("rows", "cols")[axis], layout.matrix_shape[axis]
+
+    def by_line(values: Any) -> Any:
+        if isinstance(values, Mapping) and not isinstance(layout, Labelled):
+            values = in_order(list(range(count)), values, name)
+        if is_pandas(values, "DataFrame"):
+            values = values.apply(tuple, axis=1)
+        values = layout.unwrap_nodes(axis, values, name)
+        if np.isscalar(values) or getattr(values, "ndim", None) == 0:
+            return [values] * count
+        if isinstance(values, range) or not isinstance(values, Sized) or len(values) != count:
+            raise ModelError(
+                f"{name} must be a number, a tuple (lo, hi) of numbers, or a list with one of "
+                f"those for each of the {count} {layout.node_kinds[axis]}s, but has {values!r:.60}"
+            )
+        return list(values)
+
+    is_range = isinstance(given, tuple) and len(given) == 2 and tuple not in map(type, given)
+    lines = zip(*map(by_line, given), strict=True) if is_range else by_line(given)
+    pairs = as_integers([line if np.ndim(line) else (line, line) for line in lines], name)
+    if count and pairs.shape != (count, 2):
+        raise ModelError(f"each entry of {name} must be a number or a range (lo, hi)")
+    low, high = pairs.reshape(count, 2).T.copy()
+    refuse(low > high, name, "is an empty range; put one number for each line in a list")
+    return Margin(low, high)
 
 
 def _cells(weights: Any, log_weights: Any) -> tuple[Dense | Sparse, tuple[Any, Any]]:

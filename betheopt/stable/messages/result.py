@@ -36,7 +36,7 @@ class Messages(NamedTuple):
     """Log-likelihood ratios, in the order of `model.edges`, with half of each weight at each side.
 
     An edge's belief is σ(to_left + to_right). Fixed edges have infinite messages. A point process
-    may have more messages than items: the rest go to the auxiliary edges of its kernel's axes.
+    or an assignment may have more messages than edges: the rest go to axes or to spare places.
     """
 
     to_left: Floats
@@ -138,6 +138,8 @@ class StableResult(Result):
 
     def lines(self) -> Iterator[str]:
         yield from super().lines()
+        if self.model.note:
+            yield f"  {self.model.note}"
         if self.is_constrained:
             yield "  The marginals obey side constraints, so this is no bound on Z."
         if self.model.stability == "unchecked":
@@ -290,7 +292,7 @@ def _node_beliefs(
     if side not in ("left", "right"):
         raise ModelError(f"side must be 'left' or 'right', not {side!r}")
     reduction, whole = model.reduction, getattr(model, side)
-    if node not in range(len(getattr(model.support, side).ranks)):
+    if node not in range(model.node_count(side == "right")):
         raise ModelError(f"the {side} side has no node {node!r}")
     own = whole.numbers[whole.owner] == node
     fields = reduction.restrict(getattr(messages, f"to_{side}") + model.all_log_weights / 2)

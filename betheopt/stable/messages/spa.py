@@ -98,7 +98,7 @@ def spa(
 
 def unreduced(model: StableModel) -> StableCore:
     """All of a model's edges, with no presolve. Some log-weights may be -inf."""
-    is_dense = isinstance(model.layout, Dense)
+    is_dense = isinstance(model.layout, Dense) and not model.layout.hidden
     return StableCore(model.left, model.right, model.all_log_weights, 0.0, is_dense)
 
 

@@ -26,7 +26,7 @@ class Dense(Layout):
         """The edges by rows (axis 0) or by columns (axis 1), and where each line starts."""
         rows, columns = self.matrix_shape
         if axis == 0:
-            return np.arange(self.size), columns * np.arange(rows + 1)
+            return np.arange(self.shown), columns * np.arange(rows + 1)
         edges = np.arange(columns)[:, None] + columns * np.arange(rows)
         return edges.ravel(), rows * np.arange(columns + 1)
 
@@ -99,7 +99,7 @@ class Sparse(Layout):
 
     def lines(self, axis: int) -> tuple[Ints, Ints]:
         """See `Dense.lines`."""
-        stored = np.arange(self.size), self.indices, self.indptr
+        stored = np.arange(self.shown), self.indices, self.indptr
         numbered = sp.csr_array(stored, shape=self.matrix_shape)
         numbered = numbered.tocsc() if axis else numbered
         return numbered.data, numbered.indptr.astype(np.int64)
@@ -116,7 +116,7 @@ class Sparse(Layout):
         return int(self.indptr[row] + found[0])
 
     def wrap(self, values: Floats) -> Any:
-        stored = values, self.indices.copy(), self.indptr.copy()
+        stored = values[: self.shown], self.indices.copy(), self.indptr.copy()
         return self.kind(sp.csr_array(stored, shape=self.matrix_shape))
 
     def unwrap(self, values: Any, name: str, absent: float = 0.0) -> Any:
@@ -136,6 +136,6 @@ class Sparse(Layout):
         if not (known := np.isin(theirs, ours)).all():
             stray = divmod(int(theirs[~known][0]), width)
             raise ModelError(f"{name} has an entry at {stray}, where the sparse model has none")
-        unwrapped = np.full(self.size, absent, dtype=float if absent else entries.dtype)
+        unwrapped = np.full(self.shown, absent, dtype=float if absent else entries.dtype)
         unwrapped[np.searchsorted(ours, theirs)] = entries
         return unwrapped

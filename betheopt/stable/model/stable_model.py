@@ -53,6 +53,7 @@ class StableModel(Summary):
     """
 
     kind: ClassVar[Literal[Kind.STABLE]] = Kind.STABLE
+    note: ClassVar[str | None] = None  # what a reader of Z must be told about its terms
 
     def __init__(
         self,
@@ -194,8 +195,20 @@ class StableModel(Summary):
 
     @cached_property
     def support(self) -> Self:
-        """A model with the same valid configurations, and no hidden edges."""
+        """A model with the same valid configurations, and no hidden edges but spare places."""
         return self
+
+    def completed(self, point: Floats, evenly: bool = False) -> Floats:
+        """A point over the shown edges, with the values that it leaves to any spare places.
+
+        A line's places fill one after another, which keeps a vertex a vertex, or else `evenly`,
+        which gives the most entropy.
+        """
+        return point
+
+    def node_count(self, number: int) -> int:
+        """How many nodes the user sees on the left (0) or right (1) side. They come first."""
+        return len((self.support.left, self.support.right)[number].ranks)
 
     @cached_property
     def recentred(self) -> Recentred | None:
@@ -238,8 +251,10 @@ class StableModel(Summary):
         misses = (unmatched_rows, log_unmatched_rows), (unmatched_cols, log_unmatched_cols)
         for number, (empty, logs) in enumerate(misses):
             if empty is not None or logs is not None:
-                if not sides[number].is_rank_one:
-                    raise ModelError("only nodes that take one edge can be left unmatched")
+                if self.layout.hidden or not sides[number].is_rank_one:
+                    raise ModelError(
+                        "only a matching's nodes, of one edge each, can be unmatched"
+                    )
                 pair = empty_weights(self.layout, number, len(sides[number].ranks), empty, logs)
                 sides[number] = sides[number].with_empty(*pair)
         is_same, fields = sides == [self.left, self.right], dict[str, Any]()
@@ -277,7 +292,8 @@ class StableModel(Summary):
         model = self.support
         values = as_floats(model.layout.unwrap(configuration, name), name)
         refuse((values != 0) & (values != 1), name, "must be 0 or 1", values)
-        chosen, complaint = values.ravel() == 1, f"{name} is not a configuration of the model"
+        chosen = model.completed(values.ravel()) == 1
+        complaint = f"{name} is not a configuration of the model"
         ruled_out = np.where(chosen, model.forbidden, model.forced)
         for key in model.layout.keys(np.flatnonzero(ruled_out)):
             raise ModelError(f"{complaint}: its value at {key!r} is ruled out")
@@ -286,7 +302,7 @@ class StableModel(Summary):
             for node in model.layout.node_names(number, broken):
                 kind = model.layout.node_kinds[number]
                 raise ModelError(f"{complaint}: it breaks the constraint of {kind} {node!r}")
-        return chosen
+        return chosen[: model.layout.shown]
 
     def unmatched(self, number: int, marginals: Floats) -> Any:
         """The chance that each node of the left (0) or right (1) side takes no edge."""
@@ -313,12 +329,14 @@ class StableModel(Summary):
 
     def lines(self) -> Iterator[str]:
         left, right = self.layout.node_kinds
-        model = self.support
-        state = model.presolved
-        rest = f"{len(state.free):,} free" if isinstance(state, Reduction) else "infeasible"
-        sizes = counted(len(model.left.ranks), left), counted(len(model.right.ranks), right)
-        edges = counted(model.layout.size, "edge")
-        yield f"Real-stable model: {sizes[0]}, {sizes[1]}, {edges} ({rest})"
+        state, shown = self.support.presolved, self.layout.shown
+        rest = "infeasible"
+        if isinstance(state, Reduction):
+            rest = f"{np.count_nonzero(state.free < shown):,} free"
+        sizes = counted(self.node_count(0), left), counted(self.node_count(1), right)
+        yield f"Real-stable model: {sizes[0]}, {sizes[1]}, {counted(shown, 'edge')} ({rest})"
+        if self.note:
+            yield f"  {self.note}"
 
 
 def _checked_side(nodes: Iterable[Node], name: str) -> Side:

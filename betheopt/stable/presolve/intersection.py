@@ -99,9 +99,10 @@ def common_base(matroids: Matroids, guess: Mask | None = None) -> Mask | Obstruc
         if is_base and not np.where(guess, forbidden, forced).any():
             return guess
     if is_flow := left.flat and right.flat:
-        filled, is_valid = fill(left.flat, right.flat, right.owner, forced, forbidden)
-        if is_valid:
-            return filled
+        for first, second in (left, right), (right, left):
+            filled, is_valid = fill(first.flat, second.flat, second.owner, forced, forbidden)
+            if is_valid:
+                return filled
     if (forced & forbidden).any():
         return _stuck_node(0, left, left.owner[np.argmax(forced & forbidden)])
     pins = 4.0 * forced - 4.0 * forbidden - 1.0
