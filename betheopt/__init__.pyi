@@ -49,4 +49,5 @@ from .verbs import map_state as map_state
 from .verbs import sample as sample
 from .verbs import solve as solve
 from .verbs import spa as spa
+from .verbs import sweeps as sweeps
 from .verbs import true_marginals as true_marginals

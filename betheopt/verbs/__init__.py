@@ -5,7 +5,7 @@ An implementation is imported where it is called, so that a job loads only what 
 
 from betheopt.verbs.counting import exact, map_state
 from betheopt.verbs.estimates import bounds, corrected
-from betheopt.verbs.messages import spa
+from betheopt.verbs.messages import spa, sweeps
 from betheopt.verbs.programs import solve
 from betheopt.verbs.sampling import estimate, sample, true_marginals
 
@@ -18,5 +18,6 @@ __all__ = [
     "sample",
     "solve",
     "spa",
+    "sweeps",
     "true_marginals",
 ]

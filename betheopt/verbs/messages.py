@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING, overload
 
+from betheopt.foundations.arrays import as_count
 from betheopt.foundations.clock import timed
 from betheopt.foundations.kinds import Kind
-from betheopt.foundations.settings import Settings
+from betheopt.foundations.settings import Settings, check_damping
 from betheopt.verbs.checks import check_model, only_for, unsupported
 
 if TYPE_CHECKING:
@@ -135,3 +137,42 @@ def spa(
     import betheopt.graphs.continuous.solve as continuous
 
     return continuous.spa(model, settings, damping=damping, accuracy=accuracy, cells=cells)
+
+
+def sweeps(
+    model: StableModel, count: int, *, damping: float = 0.0, warm_start: WarmStart = True
+) -> list[StableResult]:
+    """The textbook sum-product algorithm, one sweep at a time, to watch it work.
+
+    In a sweep the left nodes answer the messages `to_left`, which gives `to_right`. The right
+    nodes' answer to those is the next sweep's `to_left`. Nothing is accelerated or mended.
+
+    Args:
+        model: A real-stable model.
+        count: The number of sweeps, which is run whether or not they converge.
+        damping: The share of each old log-message to keep, at least 0 and below 1.
+        warm_start: An earlier result, or its `messages`, to start from.
+
+    Returns:
+        A result for each sweep, with its `messages`, `marginals` and `pseudo_dual`. The status is
+        "unconverged" until they are a fixed point.
+
+    Raises:
+        ModelError: If an option is bad, or the model is of another kind.
+
+    Example:
+        On a tie, undamped messages go round for ever.
+
+        >>> import betheopt as bo
+        >>> tie, start = bo.models.permanent([[1, 1], [1, 1]]), [[1, 0, 0, 0], [0, 0, 0, 0]]
+        >>> [int(r.messages.to_left.argmax()) for r in bo.sweeps(tie, 4, warm_start=start)]
+        [0, 3, 0, 3]
+    """
+    check_model(model, "sweeps")
+    check_damping(damping)
+    if model.kind is not Kind.STABLE:
+        raise unsupported(model, "sweeps", "bo.spa runs them to the end")
+    import betheopt.stable.messages.spa as stable
+
+    results = stable.sweeps(model, Settings(warm_start=warm_start), damping or 0.0)
+    return list(islice(results, as_count(count, "count")))

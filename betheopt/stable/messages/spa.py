@@ -1,6 +1,8 @@
 """The sum-product algorithm, certified."""
 
 import time
+from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 
@@ -94,6 +96,17 @@ def spa(
             result,
         )
     return result
+
+
+def sweeps(model: StableModel, settings: Settings, damping: float) -> Iterator[StableResult]:
+    """See `betheopt.sweeps`."""
+    if result := settled(model):
+        yield from repeat(result)
+    core = model.core
+    u = first_fields(model, core, settings.warm_start)
+    while True:
+        point = sweep(core, u, 1, float(damping), 0.0)[0]
+        yield answer(model, point, point.bracket, point.bracket.is_closed(settings.tol))
 
 
 def unreduced(model: StableModel) -> StableCore:

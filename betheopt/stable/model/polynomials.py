@@ -1,22 +1,27 @@
-"""Models from SymPy polynomials, one for each node."""
+"""From SymPy polynomials, one for each node, to a model and back."""
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from betheopt.foundations.arrays import Ints, Mask, log_of_weights
+from betheopt.foundations.arrays import Floats, Ints, Mask, log_of_weights
 from betheopt.foundations.errors import ModelError
-from betheopt.stable.model.layout import Keyed
+from betheopt.foundations.residues import exact_type, exactly
+from betheopt.stable.model.cells import Dense, Sparse
+from betheopt.stable.model.layout import Keyed, Layout
 from betheopt.stable.nodes.cardinality import AtMostOne, Cardinality
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.nodes.stability import check_stability, exchange_failure
 from betheopt.stable.nodes.table import Tables
+
+if TYPE_CHECKING:
+    from betheopt.stable.model.stable_model import StableModel
 
 
 class _Polynomial(NamedTuple):
@@ -129,3 +134,48 @@ def _shared_symbols(left: list[_Polynomial], right: list[_Polynomial]) -> list[A
 def _natural(symbol: Any) -> list[Any]:
     """The order in which x2 comes before x10."""
     return [int(run) if k % 2 else run for k, run in enumerate(re.split(r"(\d+)", str(symbol)))]
+
+
+def polynomials_of(model: "StableModel") -> tuple[list[Any], list[Any]]:
+    """See `StableModel.polynomials`."""
+    symbols = np.array(_symbols(model.layout))
+    is_exact = exact_type(model.all_weights) is not None
+    weights = exactly(model.all_weights) if is_exact else _exp(model.all_log_weights)
+    # An edge that one side never takes must leave the other side's polynomials too.
+    banned, polynomials = model.reduction.extend(np.ones(len(model.reduction.free))) == 0, []
+    for side, scaled in (model.left, symbols * weights), (model.right, symbols):
+        nodes, sums = list(_terms(side)), []
+        for edges, bases, values in (nodes[k] for k in np.argsort(side.numbers)):
+            kept = ~np.where(bases, banned[edges], model.forced[edges]).any(axis=1)
+            sums.append(sympy.Add(*values[kept] * np.where(bases[kept], scaled[edges], 1).prod(1)))
+        constant = sympy.Mul(*(one for one in sums if one.is_number))
+        rest = [one for one in sums if not one.is_number] or [sympy.S.One]
+        polynomials.append([(constant * rest[0]).expand(), *rest[1:]])
+    return polynomials[0], polynomials[1]
+
+
+def _terms(side: Side) -> Iterator[tuple[Ints, Mask, Any]]:
+    """Each node's edges, its bases, and their values."""
+    for batch in side.batches:
+        listing = batch.tabulate()
+        is_exact = exact_type(batch.given) is not None
+        for node, (own, rows, bases) in enumerate(listing.each()):
+            values = batch.exact_values(node, bases) if is_exact else _exp(listing.log_f[rows])
+            yield listing.edges[own], bases, values
+
+
+def _exp(logs: Floats) -> Any:
+    """SymPy's floats have no limit on their range."""
+    return np.array([sympy.exp(log) if log else 1 for log in logs.tolist()], dtype=object)
+
+
+def _symbols(layout: Layout) -> list[Any]:
+    """The user's own symbols, or else x_i_j for a cell, x_k for an edge and z_k if it is hidden."""
+    names = layout.keys(np.arange(layout.shown))
+    if all(isinstance(name, sympy.Expr) for name in names) and not layout.hidden:
+        return names
+    places = [[k] for k in range(layout.shown)]
+    if isinstance(layout, Dense | Sparse):
+        places = names if isinstance(layout, Sparse) else list(np.ndindex(layout.shape))
+    shown = ["_".join(map(str, ["x", *place])) for place in places]
+    return [sympy.Symbol(name) for name in shown + [f"z_{k}" for k in range(layout.hidden)]]

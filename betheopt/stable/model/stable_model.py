@@ -114,6 +114,29 @@ class StableModel(Summary):
 
         return cls.assemble(*sides_of(left, right, check))
 
+    def polynomials(self) -> "tuple[list[sympy.Expr], list[sympy.Expr]]":
+        """The left and the right nodes' SymPy polynomials: the inverse of `from_polynomials`.
+
+        The left ones hold the edges' weights. Whole and rational numbers stay exact. Edges that no
+        configuration takes are left out, and so are nodes with no other edge.
+
+        Returns:
+            Two lists, in the symbols x_i_j of a matrix's cells or x_k of `edges[k]`, and z_k of any
+            hidden edges. A model that was built from polynomials keeps its symbols.
+
+        Raises:
+            ModelError: If the model is infeasible.
+            TooLargeError: If a node has too many bases to list.
+
+        Example:
+            >>> import betheopt as bo
+            >>> bo.models.permanent([[1, 2], [3, 4]]).polynomials()
+            ([x_0_0 + 2*x_0_1, 3*x_1_0 + 4*x_1_1], [x_0_0 + x_1_0, x_0_1 + x_1_1])
+        """
+        from betheopt.stable.model.polynomials import polynomials_of
+
+        return polynomials_of(self.countable)
+
     def _build(
         self, left: Side, right: Side, layout: Layout, weights: Any, log_weights: Any
     ) -> None:
@@ -131,8 +154,6 @@ class StableModel(Summary):
                 fields.setdefault(name, value)
         vars(model).update(fields)
         return model
-
-    copied = replaced
 
     @property
     def log_weights(self) -> Floats:
@@ -252,9 +273,7 @@ class StableModel(Summary):
         for number, (empty, logs) in enumerate(misses):
             if empty is not None or logs is not None:
                 if self.layout.hidden or not sides[number].is_rank_one:
-                    raise ModelError(
-                        "only a matching's nodes, of one edge each, can be unmatched"
-                    )
+                    raise ModelError("only a matching's nodes, of one edge each, can be unmatched")
                 pair = empty_weights(self.layout, number, len(sides[number].ranks), empty, logs)
                 sides[number] = sides[number].with_empty(*pair)
         is_same, fields = sides == [self.left, self.right], dict[str, Any]()

@@ -253,3 +253,13 @@ def test_a_warm_start_at_the_wrong_vertex_does_no_harm():
     far = np.where(model.reduction.base, 500.0, -500.0)
     warm = bo.spa(model, warm_start=[far, far])
     assert warm.log_z_bethe == pytest.approx(bo.spa(model).log_z_bethe, abs=1e-7)
+
+
+def test_each_sweep_is_the_textbook_one():
+    a = np.random.default_rng(0).random((4, 4)) + 1
+    to_rows, results = np.sqrt(a), bo.sweeps(permanent(a), 40)
+    for result in results:
+        to_columns = np.sqrt(a) / ((to_rows * np.sqrt(a)).sum(1, keepdims=True) - to_rows * a**0.5)
+        np.testing.assert_allclose(np.exp(result.messages), [to_rows.ravel(), to_columns.ravel()])
+        to_rows = np.sqrt(a) / ((to_columns * np.sqrt(a)).sum(axis=0) - to_columns * np.sqrt(a))
+    assert (results[0].status, results[-1].status) == ("unconverged", "optimal")

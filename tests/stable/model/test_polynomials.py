@@ -4,8 +4,12 @@ import math
 import pickle
 from fractions import Fraction
 
+import numpy as np
 import pytest
 import sympy
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from random_models import random_model
 
 import betheopt as bo
 
@@ -76,3 +80,24 @@ def test_an_unstable_polynomial_is_refused_in_its_own_symbols():
         build(*sides)
     assert {error.value.witness.first, error.value.witness.second} == {(a, b), (c, d)}
     assert bo.solve(build(*sides, check=False)).bound is None
+
+
+@given(st.integers(0, 10**6))
+def test_a_model_comes_back_from_its_polynomials(seed):
+    model, configurations, logs = random_model(seed, size=7, zeros=0.15)
+    assume(configurations.any())
+    if seed % 2:
+        model = model.condition({0: configurations[-1, 0]})
+        logs = logs[configurations[:, 0] == configurations[-1, 0]]
+    left, right = model.polynomials()
+    assume(left[0].free_symbols)
+    back = bo.StableModel.from_polynomials(left, right)
+    assert bo.exact(back).log_z == pytest.approx(np.logaddexp.reduce(logs), abs=1e-9)
+
+
+def test_polynomials_keep_their_symbols_and_stay_exact():
+    x, y, z = sympy.symbols("x y z")
+    sides = [x * y / 3 + 2 * x * z + y * z], [1 + x, y + z]
+    assert bo.StableModel.from_polynomials(*sides).polynomials() == sides
+    ranged = bo.models.assignment([[3, 1], [2, 1]], rows=1, cols=(0, 2))
+    assert bo.exact(bo.StableModel.from_polynomials(*ranged.polynomials())).count == 27
