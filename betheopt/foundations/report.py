@@ -4,7 +4,8 @@ import html
 import math
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +33,21 @@ def counted(number: int, noun: str) -> str:
 class Summary:
     """An object that prints as a few lines of text, in notebooks too."""
 
+    note: str | None = None  # a last line: what a reader of Z must be told about its terms
+
+    def noted(self, note: str | None) -> Self:
+        """The same, with this note."""
+        if note is None:
+            return self
+        vars(twin := copy(self))["note"] = note
+        return twin
+
     def lines(self) -> Iterable[str]:
         """The lines that `print` shows."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n".join(self.lines())
+        return "\n".join(self.lines()) + (f"\n  {self.note}" if self.note else "")
 
     def __str__(self) -> str:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # A label may not fit it.

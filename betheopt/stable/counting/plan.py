@@ -88,7 +88,7 @@ def exact(
         marginals=None if flat is None else model.layout.wrap(flat),
         edge_marginals=flat,
         method=method,
-    )
+    ).noted(model.note)
 
 
 def affordable_marginals(model: StableModel, seconds: float) -> Floats:

@@ -59,10 +59,11 @@ def recentring(restore: Callable[[Any, StableModel, float], Any]) -> Callable[[V
                 kind = type(bethe).__name__
                 raise ModelError(f"bethe must be a result of solve or spa, not a {kind}")
             if not (centred := model.recentred):
-                return verb(model, *arguments, **options)
+                return verb(model, *arguments, **options).noted(model.note)
             options.pop("bethe", None)
             try:
-                return restore(verb(centred.model, *arguments, **options), model, centred.offset)
+                inner = verb(centred.model, *arguments, **options)
+                return restore(inner, model, centred.offset).noted(model.note)
             except ConvergenceError as error:
                 error.result = error.result and restore(error.result, model, centred.offset)
                 raise

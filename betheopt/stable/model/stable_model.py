@@ -53,7 +53,6 @@ class StableModel(Summary):
     """
 
     kind: ClassVar[Literal[Kind.STABLE]] = Kind.STABLE
-    note: ClassVar[str | None] = None  # what a reader of Z must be told about its terms
 
     def __init__(
         self,
@@ -354,8 +353,6 @@ class StableModel(Summary):
             rest = f"{np.count_nonzero(state.free < shown):,} free"
         sizes = counted(self.node_count(0), left), counted(self.node_count(1), right)
         yield f"Real-stable model: {sizes[0]}, {sizes[1]}, {counted(shown, 'edge')} ({rest})"
-        if self.note:
-            yield f"  {self.note}"
 
 
 def _checked_side(nodes: Iterable[Node], name: str) -> Side:
