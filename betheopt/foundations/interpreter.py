@@ -106,7 +106,8 @@ class _Range:
     """A range that pays for its turns in batches, since a long loop may end early."""
 
     def __init__(self, *limits: int) -> None:
-        self.turns = range(*map(int, limits))
+        self.turns = turns = range(*map(int, limits))
+        self.start, self.stop, self.step = turns.start, turns.stop, turns.step
 
     def __len__(self) -> int:
         return len(self.turns)
