@@ -4,4 +4,5 @@ from .lifting import count as count
 from .lifting import cover as cover
 from .lifting import links as links
 from .lifting import random_cover as random_cover
+from .lifting import sorted_vectors as sorted_vectors
 from .method_of_types import configurations_of_type as configurations_of_type

@@ -12,7 +12,16 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from betheopt.foundations.arrays import Ints, Seed, as_count, as_generator, as_integers, refuse
+from betheopt.foundations.arrays import (
+    Ints,
+    Seed,
+    as_array,
+    as_count,
+    as_floats,
+    as_generator,
+    as_integers,
+    refuse,
+)
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.kinds import Kind
 from betheopt.verbs.checks import check_model
@@ -148,6 +157,34 @@ def all_covers(model: SameModel, degree: int) -> Iterator[SameModel]:
         [4.889, 5.068]
     """
     return (cover(model, wiring) for wiring in wirings(len(links(model)), degree))
+
+
+def sorted_vectors(configuration: ArrayLike, degree: int) -> Any:
+    """Ruozzi's z¹ >= ... >= z^M: entry j of zⁱ is the i-th largest of the copies of variable j.
+
+    In an attractive model a cover's configuration weighs at most ∏ f(zⁱ). That is the hypothesis
+    of his Theorem 3.2, whose conclusion is Z(H) <= Z^M.
+
+    Args:
+        configuration: A number for each variable of an M-cover.
+        degree: M, a positive integer.
+
+    Returns:
+        An array whose M rows are configurations of the base model.
+
+    Raises:
+        ModelError: If the numbers cannot be split among M copies.
+
+    Example:
+        >>> import betheopt as bo
+        >>> bo.covers.sorted_vectors([0, 1, 1, 1, 0, 1], 2).tolist()
+        [[1, 1, 1], [0, 0, 1]]
+    """
+    values = as_array(configuration, "configuration")
+    refuse(np.isnan(as_floats(values, "configuration")), "configuration", "must be a number")
+    if values.ndim != 1 or len(values) % checked_degree(degree):
+        raise ModelError(f"a {degree}-cover has no configuration of shape {values.shape}")
+    return np.sort(values.reshape(degree, -1), axis=0)[::-1]
 
 
 def random_wiring(rows: int, degree: int, rng: np.random.Generator) -> Ints:

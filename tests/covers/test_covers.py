@@ -64,6 +64,15 @@ def test_a_cover_meets_the_hypothesis_of_the_correlation_inequality(seed):
     base, lifted = joint_of(model), joint_of(random_cover(model, 2, seed))
     copies = np.indices(lifted.shape).reshape(2, 3, *lifted.shape)
     assert (lifted <= base[*copies.min(axis=0)] + base[*copies.max(axis=0)] + 1e-10).all()
+    x = tuple(np.random.default_rng(seed).integers(lifted.shape))
+    high, low = bo.covers.sorted_vectors(x, 2)
+    assert [*high, *low] == [*copies.max(axis=0)[:, *x], *copies.min(axis=0)[:, *x]]
+
+
+@pytest.mark.parametrize("configuration", [[0, 1, 1], [[0, 1]], [0, np.nan], ["a", "b"]])
+def test_only_a_covers_configuration_is_sorted(configuration):
+    with pytest.raises(bo.ModelError, match="configuration"):
+        bo.covers.sorted_vectors(configuration, 2)
 
 
 def test_the_count_of_each_type():

@@ -95,3 +95,22 @@ def test_samples_have_histograms(ax):
     assert np.trapezoid(density, x) == pytest.approx(1, abs=0.05)
     with pytest.raises(bo.ModelError, match="no variable 3"):
         bo.plot.densities(samples, [3], ax)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        bo.models.ising(nx.cycle_graph("abc"), 0.5),
+        bo.models.permanent(pd.DataFrame(np.ones((2, 2)), ["a", "b"], ["c", "d"])),
+        bo.models.gaussian(np.eye(3) + 0.2),
+    ],
+)
+def test_each_node_of_a_cover_shows_its_base_node(base):
+    names = [text.get_text() for text in bo.plot.factor_graph(base).texts]
+    ax = bo.plot.factor_graph(bo.covers.random_cover(base, 3, 0), base=base)
+    shown = [text.get_text() for text in ax.texts]
+    assert sorted(shown) == sorted(3 * names)
+    colours = map(tuple, ax.collections[-1].get_facecolors())
+    assert len(set(zip(shown, colours, strict=True))) == len(names)
+    with pytest.raises(bo.ModelError, match="not a cover"):
+        bo.plot.factor_graph(base, base=bo.covers.random_cover(base, 2, 0))
