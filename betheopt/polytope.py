@@ -1,5 +1,6 @@
 """The polytope L_E of a real-stable model: its vertices, faces and inequalities."""
 
+from betheopt.stable.estimates.lottery import lottery
 from betheopt.stable.polytope.faces import Decomposition, decompose, dimension
 from betheopt.stable.polytope.formulation import constraints, solve_over
 from betheopt.stable.polytope.separation import (
@@ -18,6 +19,7 @@ __all__ = [
     "contains",
     "decompose",
     "dimension",
+    "lottery",
     "max_weight_base",
     "solve_over",
     "violated_inequalities",

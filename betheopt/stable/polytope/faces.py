@@ -17,10 +17,11 @@ from betheopt.stable.model.layout import EdgeValues, Layout
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.polytope.nearest import approach
 from betheopt.stable.polytope.separation import flat_point, require_stable, violated_inequality
-from betheopt.stable.polytope.vertices import best_vertex, has_matroids
-from betheopt.stable.presolve.reduction import Reduction
+from betheopt.stable.polytope.vertices import best_vertex, has_matroids, has_only_counters
+from betheopt.stable.presolve.intersection import Matroids
+from betheopt.stable.presolve.reduction import Reduction, presolve
 
-FLOW_LIMIT = 50_000  # free edges, if all the nodes are cardinality nodes
+FLOW_LIMIT = 50_000  # fractional edges, if all the nodes are cardinality nodes
 GENERAL_LIMIT = 1_000
 _NO_MASS = 1e-13  # what round-off leaves of a weight or a slack after many subtractions
 
@@ -112,7 +113,7 @@ def decompose(model: StableModel, beta: EdgeValues, tol: float = 1e-6) -> Decomp
 
     Raises:
         ModelError: If the point is outside. Its witness is the violated `Inequality`.
-        TooLargeError: Past 50,000 free edges of cardinality nodes, or 1,000 of others.
+        TooLargeError: Past 50,000 fractional edges of cardinality nodes, or 1,000 of others.
 
     Example:
         >>> import betheopt as bo
@@ -121,16 +122,17 @@ def decompose(model: StableModel, beta: EdgeValues, tol: float = 1e-6) -> Decomp
         [(0.75, [[1, 0], [0, 1]]), (0.25, [[0, 1], [1, 0]])]
     """
     model = _with_matroids(model, "decompose")
-    point, reduction = flat_point(model, beta, "beta"), model.reduction
+    point = flat_point(model, beta, "beta")
+    if has_only_counters(model):  # Otherwise the mixture is the quicker proof of membership.
+        require_inside(model, point, tol)
+    reduction = _face(model, point, tol / 10)
     target = reduction.restrict(point)
     is_flow = reduction.left.cardinalities and reduction.right.cardinalities
     if len(target) > (limit := FLOW_LIMIT if is_flow else GENERAL_LIMIT):
         raise TooLargeError(
-            f"decompose takes at most {limit:,} free edges for these nodes, but the model has "
-            f"{len(target):,}; bo.sample draws configurations at any size"
+            f"with these nodes a mixture is limited to {limit:,} fractional edges, but beta has "
+            f"{len(target):,}; use {'bo.polytope.lottery' if is_flow else 'bo.sample'} for draws"
         )
-    if violated := violated_inequality(model, point, tol):
-        raise ModelError(f"beta is not in L_E. {violated}", violated)
     methods = [_peeled] * bool(is_flow) + [_projected] * (len(target) <= GENERAL_LIMIT)
     for method in methods:
         weights, free_edges = method(reduction, target) if len(target) else ([1.0], [target > 0])
@@ -143,6 +145,7 @@ def decompose(model: StableModel, beta: EdgeValues, tol: float = 1e-6) -> Decomp
         decomposition = Decomposition(mixture, vertices, error, model.layout)
         if error <= tol:
             return decomposition
+    require_inside(model, point, tol)
     raise ConvergenceError(f"the mixture misses beta by {error:.1e}; raise tol=", decomposition)
 
 
@@ -186,6 +189,23 @@ def _projected(reduction: Reduction, target: Floats) -> tuple[Any, list[Any]]:
             advance()
     kept = np.flatnonzero(weights > _NO_MASS)
     return weights[kept], [vertices[k] for k in kept]
+
+
+def require_inside(model: StableModel, point: Floats, tol: float) -> None:
+    """Refuse a point outside L_E, with the reason why it is empty or a broken inequality."""
+    if violated := violated_inequality(model, point, tol):
+        witness = model.witness or violated
+        raise ModelError(f"beta is not in L_E. {witness}", witness)
+
+
+def _face(model: StableModel, point: Floats, mass: float) -> Reduction:
+    """The structure with the edges nearest to 0 or 1 fixed there, until they have moved `mass`."""
+    distances = np.minimum(point, 1 - point).clip(0)
+    order, is_whole = np.argsort(distances), np.zeros(len(point), dtype=bool)
+    is_whole[order] = np.cumsum(distances[order]) <= mass
+    ones, zeros = is_whole & (point > 0.5), is_whole & (point < 0.5)
+    face = presolve(Matroids(model.left, model.right, model.forced | ones, model.forbidden | zeros))
+    return face if isinstance(face, Reduction) else model.reduction
 
 
 def _with_matroids(model: StableModel, name: str) -> StableModel:

@@ -109,6 +109,11 @@ def has_matroids(model: StableModel) -> bool:
     return all(batch.is_matroid for batch in model.left.batches + model.right.batches)
 
 
+def has_only_counters(model: StableModel) -> bool:
+    """Whether bounds and totals describe L_E, so that its points are flows."""
+    return bool(model.left.counters.all() and model.right.counters.all())
+
+
 def laid_out(model: StableModel, chosen: Mask) -> Any:
     """A configuration as zeros and ones, in the shape and kind of the model's marginals."""
     return model.layout.wrap(chosen.astype(np.int64))

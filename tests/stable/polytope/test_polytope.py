@@ -228,5 +228,5 @@ def test_refusals():
     large = alone(bo.Determinantal(range(1200), np.random.default_rng(0).normal(size=(8, 1200))))
     with pytest.raises(bo.TooLargeError, match="max_weight_base"):
         bo.map_state(large)
-    with pytest.raises(bo.TooLargeError, match="free edges"):
+    with pytest.raises(bo.TooLargeError, match="fractional edges"):
         polytope.decompose(large, np.full(1200, 8 / 1200))
