@@ -95,5 +95,7 @@ def _factors(model: Any, base: Any, variables: int) -> Drawing:
     graph = nx.Graph(((0, a), i) for a, scope in enumerate(scopes) for i in scope)
     labels = range(variables) if getattr(base, "labels", None) is None else base.labels
     shown = {i: (0, labels[i % variables]) for i in graph if not isinstance(i, tuple)}
-    pos = nx.kamada_kawai_layout(graph) if len(graph) < 300 else nx.spring_layout(graph, seed=0)
+    # Kamada and Kawai's layout is the neater, but slow, and it piles up separate parts.
+    is_simple = 0 < len(graph) < 300 and nx.is_connected(graph)
+    pos = nx.kamada_kawai_layout(graph) if is_simple else nx.spring_layout(graph, seed=0)
     return graph, pos, shown
