@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import jupytext
 import matplotlib.pyplot as plt
 import pytest
 
@@ -14,7 +15,8 @@ from betheopt.cli import main
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GALLERY = sorted(ROOT.glob("examples/gallery/*.py"))
-EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *GALLERY])
+LECTURES = sorted(ROOT.glob("examples/lectures/*.py"))
+EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *GALLERY, *LECTURES])
 # A block of text that directly follows some code is its output.
 SNIPPET = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
 
@@ -50,10 +52,16 @@ def test_examples_show_something(script, monkeypatch, capsys):
 
 def test_the_gallery_lists_every_script_and_each_checks_itself():
     listed = set(re.findall(r"`(\w+\.py)`", (ROOT / "docs/gallery.md").read_text("utf-8")))
-    assert listed == {script.name for script in GALLERY}
-    assert [
-        s.name for s in GALLERY if not re.search(r"^ *assert ", s.read_text("utf-8"), re.M)
-    ] == []
+    scripts = {script.name: script.read_text("utf-8") for script in GALLERY + LECTURES}
+    assert listed == set(scripts)
+    assert [name for name, text in scripts.items() if not re.search("^ *assert ", text, re.M)] == []
+
+
+@pytest.mark.parametrize("lecture", LECTURES, ids=lambda lecture: lecture.name)
+def test_a_lecture_is_a_notebook_with_pictures_and_exercises(lecture):
+    first, *cells, last = jupytext.read(lecture).cells
+    assert first.source.startswith("# Lecture") and last.source.startswith("## Exercises")
+    assert sum(cell.cell_type == "code" and "plt.show()" in cell.source for cell in cells) >= 3
 
 
 def test_the_site_and_the_readme_lead_to_every_page():
