@@ -9,7 +9,13 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).resolve().parent
-SCRIPTS = "data_association", "fair_ranking", "known_area", "sparse_preferences"
+SCRIPTS = (
+    "data_association",
+    "fair_ranking",
+    "known_area",
+    "reviewer_assignment",
+    "sparse_preferences",
+)
 
 plt.switch_backend("agg")
 with contextlib.chdir(DOCS / "pictures"):

@@ -1,9 +1,8 @@
 # %% [markdown]
-# # Data association with a side constraint
+# # Data association: Bethe, the truth, and a side constraint
 #
 # Each track explains at most one detection. A track may be missed, and a detection may be clutter.
-# A second sensor reports that the three tracks on the right are hidden, and return half a detection
-# between them on average. Message passing cannot use that report, but the free energy can.
+# The two tracks on the left are crossing, and there Bethe is far surer than it should be.
 
 # %%
 import cvxpy as cp
@@ -14,9 +13,9 @@ from scipy.spatial.distance import cdist
 import betheopt as bo
 
 rng = np.random.default_rng(3)
-tracks = np.array([[0, 0], [1, 1.5], [1.6, -0.3], [2.4, 1], [3.6, 0], [3.9, 1.6], [4.8, 0.7]])
+tracks = np.array([[0, 0.9], [0.3, 0.3], [1.8, -0.3], [2.4, 1], [3.6, 0], [3.9, 1.6], [4.8, 0.7]])
 hidden = tracks[:, 0] > 3
-echoes = tracks[~hidden] + 0.4 * rng.normal(size=(4, 2))
+echoes = np.array([[-0.3, 0.5], [0.7, 0.7], [1.4, -0.6], [2.2, 1.5]])
 detections = np.vstack([echoes, rng.uniform([2.5, -0.5], [5, 2], size=(4, 2))])
 
 variance, detection_rate, clutter_density = 0.3, 0.9, 0.3
@@ -26,6 +25,13 @@ density = np.exp(-cdist(tracks, detections, "sqeuclidean") / (2 * variance)) / (
 model = bo.models.matching(
     detection_rate * density, unmatched_rows=1 - detection_rate, unmatched_cols=clutter_density
 )
+bethe, true = bo.solve(model).marginals, bo.true_marginals(model).marginals
+print(f"Track 0 made detection 0: {bethe[0, 0]:.2f} by Bethe, and {true[0, 0]:.2f} in truth.")
+assert bethe[0, 0] > true[0, 0] + 0.15
+
+# %% [markdown]
+# A second sensor reports that the three tracks on the right are hidden, and return half a detection
+# between them on average. Message passing cannot use that report, but the free energy can.
 
 # %%
 beta = model.variable()
@@ -35,18 +41,14 @@ problem.solve(method="bethe")
 print(f"{problem.status}, with a gap of {problem.solver_stats.extra_stats['gap']:.0e}")
 print(f"The report divides the hidden tracks' likelihoods by {np.exp(report.dual_value):.0f}.")
 
-unconstrained = bo.solve(model).marginals
 discount = np.exp(-report.dual_value * hidden)[:, None]
 discounted = bo.solve(model.with_weights(detection_rate * density * discount)).marginals
-assert unconstrained[hidden].sum() > 2 and np.isclose(beta.value[hidden].sum(), 0.5)
+assert bethe[hidden].sum() > 2 and np.isclose(beta.value[hidden].sum(), 0.5)
 assert np.allclose(discounted, beta.value, atol=1e-3)
 
 # %%
-panels = {
-    "Likelihoods alone": unconstrained,
-    "Given that the hidden tracks are rarely seen": beta.value,
-}
-figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+panels = {"Bethe": bethe, "The truth": true, "Bethe, if hidden tracks are rarely seen": beta.value}
+figure, axes = plt.subplots(1, 3, figsize=(12, 3), sharey=True, layout="constrained")
 for ax, (title, chances) in zip(axes, panels.items(), strict=True):
     for (track, detection), chance in np.ndenumerate(chances):
         ends = np.transpose([tracks[track], detections[detection]])
