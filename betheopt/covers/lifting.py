@@ -225,6 +225,7 @@ def _graph_cover(model: Any, wiring: Ints) -> Any:
 
 def _stable_cover(model: Any, wiring: Ints) -> Any:
     from betheopt.stable.model.layout import Layout
+    from betheopt.stable.model.stable_model import StableModel
     from betheopt.stable.nodes.side import Side
 
     size, degree = wiring.shape
@@ -239,12 +240,6 @@ def _stable_cover(model: Any, wiring: Ints) -> Any:
         for side, copy in zip((model.left, model.right), copies, strict=True)
     ]
     name = "log_weights" if model.weights is None else "weights"
-    weights = {name: np.tile(getattr(model, name), degree)}
-    lifted = model.assemble(*sides, Layout(size * degree), **weights)
-    fixed = (
-        np.flatnonzero(np.tile(model.excluded, degree)),
-        np.flatnonzero(np.tile(model.forced, degree)),
-    )
-    for value, edges in enumerate(fixed):
-        lifted = lifted.condition(dict.fromkeys(edges.tolist(), value)) if len(edges) else lifted
-    return lifted
+    weights = {name: np.tile(getattr(model, f"all_{name}"), degree)}
+    fixed = {name: np.tile(getattr(model, name), degree) for name in ("forced", "excluded")}
+    return StableModel.assemble(*sides, Layout(size * degree), **weights).replaced(**fixed)

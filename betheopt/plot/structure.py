@@ -81,10 +81,11 @@ def _two_sides(model: Any, base: Any, edges: int) -> Drawing:
     for k, (side, below) in enumerate(((model.left, base.left), (model.right, base.right))):
         numbers = side.numbers.copy()
         numbers[side.owner] = below.numbers[below.owner[np.arange(side.size) % max(edges, 1)]]
-        for number, name in zip(side.numbers, base.layout.node_names(k, numbers), strict=True):
-            pos[k, number], shown[k, number] = (k, -(number + 0.5) / len(numbers)), (k, name)
-    graph = nx.empty_graph(pos)
-    rows, cols = (side.numbers[side.owner[~model.forbidden]] for side in (model.left, model.right))
+        seen = np.argsort(side.numbers)[: model.node_count(k)]
+        for number, name in enumerate(base.layout.node_names(k, numbers[seen])):
+            pos[k, number], shown[k, number] = (k, -(number + 0.5) / len(seen)), (k, name)
+    graph, drawn = nx.empty_graph(pos), np.flatnonzero(~model.forbidden[: model.layout.shown])
+    rows, cols = (side.numbers[side.owner[drawn]] for side in (model.left, model.right))
     graph.add_edges_from(((0, i), (1, j)) for i, j in zip(rows, cols, strict=True))
     return graph, pos, shown
 

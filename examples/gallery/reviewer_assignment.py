@@ -24,7 +24,7 @@ conflict = rng.random(bids.shape) < 0.02
 # Larger log-weights favour quality, and smaller ones randomness.
 scores = np.where(conflict, -np.inf, 40 * bids)
 model = bo.models.assignment(log_weights=scores, rows=3, cols=(0, 6))
-best = np.vdot(bids, bo.map_state(model).configuration)
+best = np.vdot(bids, bo.polytope.max_weight_base(model))
 
 # %% [markdown]
 # A cap is a constraint on the marginals. The lower it is, the more quality it costs.

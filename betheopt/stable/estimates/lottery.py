@@ -48,12 +48,12 @@ def lottery(
     left, right = support.left, support.right
     if has_only_counters(support):
         require_inside(support, point, tol)
-        draws = rounded_flows(left, right, point, rng)
+        draws = rounded_flows(left, right, support.completed(point), rng)
     else:
         draws = merged_bases(left, right, decompose(support, point, tol), rng)
     bits, logs = np.empty((size, (len(point) + 7) // 8), np.uint8), np.zeros(size)
     with progress("rounding", "draws", size) as advance:
         for row, chosen in zip(bits, draws, strict=False):
-            row[:] = np.packbits(chosen)
+            row[:] = np.packbits(chosen[: len(point)])
             advance()
     return EdgeSamples(model=model, log_weights=logs, log_ratios=logs, bits=bits)

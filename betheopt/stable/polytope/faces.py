@@ -13,6 +13,7 @@ from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeEr
 from betheopt.foundations.progress import progress
 from betheopt.foundations.report import Summary
 from betheopt.foundations.sparse import components
+from betheopt.stable.model.assignment import Assignment
 from betheopt.stable.model.layout import EdgeValues, Layout
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.polytope.nearest import approach
@@ -95,6 +96,10 @@ def dimension(model: StableModel) -> int:
     first, second = (len(np.unique(side_labels)) for side_labels in labels)
     shift = labels[0].max() + 1
     joined = components(labels[0], shift + labels[1], shift + labels[1].max() + 1)
+    if isinstance(model, Assignment):  # The cells show only the total of a line's spare places.
+        places = reduction.free - model.layout.shown
+        lines = model.spare_lines[places[places >= 0]]
+        size -= len(lines) - len(np.unique(lines))
     return int(size + 1 - first - second + len(np.unique(joined[labels[0]])))
 
 
@@ -125,8 +130,8 @@ def decompose(model: StableModel, beta: EdgeValues, tol: float = 1e-6) -> Decomp
     point = flat_point(model, beta, "beta")
     if has_only_counters(model):  # Otherwise the mixture is the quicker proof of membership.
         require_inside(model, point, tol)
-    reduction = _face(model, point, tol / 10)
-    target = reduction.restrict(point)
+    reduction = _face(model, completed := model.completed(point), tol / 10)
+    target = reduction.restrict(completed)
     is_flow = reduction.left.cardinalities and reduction.right.cardinalities
     if len(target) > (limit := FLOW_LIMIT if is_flow else GENERAL_LIMIT):
         raise TooLargeError(
@@ -139,7 +144,8 @@ def decompose(model: StableModel, beta: EdgeValues, tol: float = 1e-6) -> Decomp
         order = np.argsort(weights)[::-1]
         ones = [np.append(reduction.fixed_ones, reduction.free[free_edges[k]]) for k in order]
         stored = np.concatenate(ones), offsets([len(edges) for edges in ones])
-        vertices = sp.csr_array((np.ones_like(stored[0]), *stored), (len(ones), len(point)))
+        vertices = sp.csr_array((np.ones_like(stored[0]), *stored), (len(ones), len(completed)))
+        vertices = vertices[:, : len(point)]
         mixture = np.array(weights)[order] / np.sum(weights)
         error = float(np.abs(mixture @ vertices - point).max(initial=0))
         decomposition = Decomposition(mixture, vertices, error, model.layout)

@@ -47,7 +47,7 @@ def constraints(
         raise ModelError("beta must be an affine CVXPY expression, such as model.variable()")
     if beta.shape not in (model.layout.shape, (model.layout.shown,)):
         raise ModelError(f"beta has shape {beta.shape}, but the model needs {model.layout.shape}")
-    model, flat = model.support, beta.flatten(order="C")
+    model, flat = model.support, model.support.layout.lifted(beta)
     listed = [flat >= 0, flat <= 1]
     for fixed, value in (model.forced, 1), (model.forbidden, 0):
         if fixed.any():

@@ -143,13 +143,15 @@ def violated_inequalities(
     """
     require_stable(model)
     model = model.support
-    point, sides = flat_point(model, beta, "beta"), (model.left, model.right)
+    point, sides = model.completed(flat_point(model, beta, "beta")), (model.left, model.right)
     if not 0 <= tol < np.inf:
         raise ModelError(f"tol must be finite and nonnegative, but is {tol!r}")
 
     def inequality(number: int, node: Any, edges: Ints, signs: Any, bound: Any) -> Inequality:
         name = model.layout.node_names(number, sides[number].numbers[[node]])[0]
-        coefficients = np.full(len(edges), signs, dtype=float)
+        coefficients, is_shown = np.full(len(edges), signs, dtype=float), edges < model.layout.shown
+        bound = bound - coefficients[~is_shown].clip(max=0).sum()  # Spare places do what they can.
+        coefficients, edges = coefficients[is_shown], edges[is_shown]
         excess, keys = float(coefficients @ point[edges] - bound), model.layout.keys(edges)
         return Inequality(
             ("left", "right")[number], name, keys, float(bound), excess, coefficients, edges

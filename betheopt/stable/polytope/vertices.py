@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from betheopt.foundations.arrays import Floats, Mask
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.result import MapState
+from betheopt.stable.model.assignment import Assignment
 from betheopt.stable.model.layout import EdgeValues
 from betheopt.stable.model.point_process import PointProcess
 from betheopt.stable.model.stable_model import StableModel
@@ -93,7 +94,8 @@ def map_state(model: StableModel) -> MapState:
     if isinstance(model, PointProcess) and (model.layout.hidden or not model.is_listable):
         chosen = model.heaviest()
     else:
-        scores = reduction.restrict(centred.all_log_weights)
+        spare_scores = model.spare_scores if isinstance(model, Assignment) else 0.0
+        scores = reduction.restrict(centred.all_log_weights + spare_scores)
         for side in reduction.left, reduction.right:
             # An at-most-one node loses its `empty` weight by taking an edge.
             scores = scores - np.where(side.optional, side.log_empty, 0.0)[side.owner]
