@@ -15,10 +15,10 @@ import betheopt as bo
 rng = np.random.default_rng(3)
 tracks = np.array([[0, 0.9], [0.3, 0.3], [1.8, -0.3], [2.4, 1], [3.6, 0], [3.9, 1.6], [4.8, 0.7]])
 hidden = tracks[:, 0] > 3
-echoes = np.array([[-0.3, 0.5], [0.7, 0.7], [1.4, -0.6], [2.2, 1.5]])
+echoes = np.array([[-0.3, 0.55], [0.65, 0.65], [1.9, -0.8], [2.2, 1.5]])
 detections = np.vstack([echoes, rng.uniform([2.5, -0.5], [5, 2], size=(4, 2))])
 
-variance, detection_rate, clutter_density = 0.3, 0.9, 0.3
+variance, detection_rate, clutter_density = 0.3, 0.95, 0.1
 density = np.exp(-cdist(tracks, detections, "sqeuclidean") / (2 * variance)) / (
     2 * np.pi * variance
 )

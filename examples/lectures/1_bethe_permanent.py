@@ -183,7 +183,7 @@ for label, (matrix, damping) in runs.items():
     right.semilogy(changes.clip(1e-16), ".-", label=label)
     settled.append(changes[-1] < 1e-7)
 assert settled == [True, False, False, True]
-left.set(xlabel="sweep", ylabel="the log-message to the first row from the first column")
+left.set(xlabel="sweep", ylabel="log-message on the first edge")
 right.set(xlabel="sweep", ylabel="largest change of a belief")
 right.legend()
 plt.show()

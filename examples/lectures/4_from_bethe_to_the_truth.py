@@ -54,6 +54,8 @@ assert all(2 * b < s for b, s in zip(errors["Bethe"], errors["Sinkhorn"], strict
 _, ax = plt.subplots(layout="constrained")
 for name, curve in errors.items():
     ax.loglog(spreads, curve, "o-", label=name)
+ax.minorticks_off()
+ax.set_xticks(spreads, spreads)
 ax.set(xlabel=f"standard deviation of the {n} x {n} scores", ylabel="total variation, per row")
 ax.legend()
 plt.show()

@@ -114,3 +114,8 @@ def test_each_node_of_a_cover_shows_its_base_node(base):
     assert len(set(zip(shown, colours, strict=True))) == len(names)
     with pytest.raises(bo.ModelError, match="not a cover"):
         bo.plot.factor_graph(base, base=bo.covers.random_cover(base, 2, 0))
+
+
+def test_an_assignment_is_drawn_without_its_spare_places():
+    ax = bo.plot.factor_graph(bo.models.assignment(np.ones((4, 3)), 2, (1, 4)))
+    assert len(ax.collections[0].get_segments()) == 12 and len(ax.texts) == 7
