@@ -52,6 +52,7 @@ def tour() -> Iterator[Callable[[], Any]]:
     yield partial(bo.solve_many, matrices, bo.spa, n_jobs=1, like=table)
     for model in bo.models.suite(6).values():
         yield partial(bo.solve, model, warm_start=False)
+    yield partial(bo.solve, table, method="dual")
     yield partial(bo.spa, bo.models.suite(40)["kernel: line"])
     yield partial(bo.corrected, bo.models.permanent(1 + rng.random((20, 20))))
     yield lambda: bo.spa(bo.models.permanent(1 + matrices[0])).covariance @ np.ones(16)

@@ -11,7 +11,7 @@ import pytest
 
 import betheopt as bo
 from betheopt.foundations.fingerprint import with_callees
-from betheopt.foundations.interpreter import Abandoned, interpret
+from betheopt.foundations.interpreter import INTERPRETING, Abandoned, interpret
 from betheopt.foundations.kernels import Kernel
 from betheopt.precompilation import precompile
 
@@ -50,6 +50,8 @@ def toured():
     calls, faults, call = Counter(), defaultdict(list), Kernel.__call__
 
     def both_ways(kernel, *arguments, **keywords):
+        if INTERPRETING.get():
+            return call(kernel, *arguments, **keywords)
         calls[kernel] += 1
         if calls[kernel] > COMPARED_CALLS:
             return call(kernel, *arguments, **keywords)
@@ -57,7 +59,7 @@ def toured():
         value = call(kernel, *arguments, **keywords)
         try:
             with suppress(Abandoned):
-                plain, _ = interpret(kernel, *own, COMPARED_STEPS)
+                plain, _ = interpret(kernel.__wrapped__, *own, COMPARED_STEPS)
                 if kernel.__name__ not in ROUND_OFF_SHOWS:
                     assert_same((plain, own[0]), (value, arguments))
         except Exception as error:

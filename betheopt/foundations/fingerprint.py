@@ -21,7 +21,7 @@ def fingerprint(kernel: Any, tools: Any) -> str:
     return digest(tools, list(_contents(kernel, kernel.__module__.partition(".")[0], set())))
 
 
-def is_kernel(value: Any) -> bool:
+def _is_kernel(value: Any) -> bool:
     return callable(value) and {"options", "compiled"} <= getattr(value, "__dict__", {}).keys()
 
 
@@ -31,14 +31,14 @@ def with_callees(kernel: Any) -> set[Any]:
     while pending:
         found.add(caller := pending.pop())
         source, package = caller.__wrapped__, caller.__module__.partition(".")[0]
-        used = _look_up([*names_in(source.__code__)], source.__globals__, package, set())
-        pending += {value for _, value in used if is_kernel(value)} - found
+        used = _look_up([*_names_in(source.__code__)], source.__globals__, package, set())
+        pending += {value for _, value in used if _is_kernel(value)} - found
     return found
 
 
 def _contents(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
     if callable(value) and not isinstance(value, type):
-        if is_kernel(value):
+        if _is_kernel(value):
             yield from _contents(tuple(sorted(value.options.items())), package, seen)
         value = inspect.unwrap(value)  # Kernels and intrinsics wrap a Python function.
     if isinstance(value, FunctionType) and value.__module__.partition(".")[0] == package:
@@ -46,7 +46,7 @@ def _contents(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
         if id(value) not in seen:
             seen.add(id(value))
             cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-            names = sorted(set(names_in(value.__code__)))
+            names = sorted(set(_names_in(value.__code__)))
             used = tuple(_look_up(names, value.__globals__, package, set()))
             yield from _contents((value.__code__, value.__defaults__, cells, used), package, seen)
     elif isinstance(value, CodeType):
@@ -67,12 +67,12 @@ def _contents(value: Any, package: str, seen: set[int]) -> Iterator[Any]:
         yield repr(value)
 
 
-def names_in(code: CodeType) -> Iterator[str]:
+def _names_in(code: CodeType) -> Iterator[str]:
     """The globals and attributes that some code names, in its inner functions too."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from names_in(constant)
+            yield from _names_in(constant)
 
 
 def _look_up(

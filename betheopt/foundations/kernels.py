@@ -21,7 +21,7 @@ from threadpoolctl import ThreadpoolController
 
 from betheopt.foundations.compiler import NO_REFERENCE_COUNTS, dispatcher
 from betheopt.foundations.fingerprint import with_callees
-from betheopt.foundations.interpreter import interpret
+from betheopt.foundations.interpreter import INTERPRETING, interpret
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -31,7 +31,7 @@ _BLAS_LOCK = threading.RLock()
 
 # Costs are counted and not timed, so that a script takes the same path each time that it runs.
 _BYTE_SECONDS = 4e-4  # to compile a byte of Python's bytecode
-_STEP_SECONDS = 6e-7  # for a turn of a loop in plain Python
+_STEP_SECONDS = 3e-7  # for a line of plain Python
 _NOTICE_SECONDS = 1.0  # A shorter wait needs no explanation.
 # Machine code also serves later runs, so it repays well before plain Python has cost as much.
 _PATIENCE = ContextVar("patience", default=0.25)
@@ -50,12 +50,16 @@ class Kernel:
         steps: How many steps it has taken as plain Python; infinite once it has given that up.
     """
 
+    __wrapped__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         self.options, self.steps = options, 0.0
         self.compiled = dispatcher(self, self._before_compiling)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if INTERPRETING.get():
+            return self.__wrapped__(*arguments, **keywords)
         try:
             return self.compiled(*arguments, **keywords)
         except SystemError as error:  # numba mistakes a pending Ctrl-C for a bug of its own.
@@ -66,7 +70,7 @@ class Kernel:
         except _NotCompiled:
             allowed = self._steps_left()
         try:
-            value, left = interpret(self, arguments, keywords, allowed)
+            value, left = interpret(self.__wrapped__, arguments, keywords, allowed)
         except Exception:  # If the kernel itself raised it, its machine code will do so again.
             self.steps = math.inf
         else:

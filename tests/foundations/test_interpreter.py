@@ -1,6 +1,7 @@
 """Small jobs run as plain Python, large ones are compiled, and the answer does not show which."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numba
@@ -9,7 +10,7 @@ import pytest
 
 import betheopt as bo
 from betheopt.foundations import kernels, simd
-from betheopt.foundations.interpreter import interpret
+from betheopt.foundations.interpreter import INTERPRETING, interpret
 from betheopt.foundations.kernels import Kernel, in_threads, kernel, patience
 
 
@@ -30,8 +31,8 @@ def tally(own, turns, rng):
 
 
 def count(counts, place, turns):
-    for _ in range(turns):
-        counts[place] += 1
+    while turns:
+        counts[place], turns = counts[place] + 1, turns - 1
 
 
 def test_a_small_call_is_not_compiled(capsys):
@@ -49,6 +50,16 @@ def test_a_long_call_with_small_arguments_starts_again_compiled():
     own, counts = kernel(count), np.zeros(1, int)
     own(counts, 0, 10**9)
     assert counts[0] == 10**9
+
+
+def test_a_debugger_keeps_its_hook():
+    before, hook = sys.gettrace(), lambda *_: None
+    sys.settrace(hook)
+    try:
+        kernel(count)(np.zeros(1), 0, 1)
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(before)
 
 
 def test_many_small_calls_are_compiled_in_the_end_and_the_next_run_uses_the_code():
@@ -118,5 +129,11 @@ def test_a_seed_gives_the_same_draws_either_way(build, monkeypatch):
     monkeypatch.undo()  # The package's own kernels may come from its cache.
     with patience(0):
         compiled = draws_of(build(np.random.default_rng(0)))
-    monkeypatch.setattr(Kernel, "__call__", lambda *a, **k: interpret(a[0], a[1:], k, math.inf)[0])
+
+    def plain(own, *arguments, **keywords):
+        if INTERPRETING.get():
+            return own.__wrapped__(*arguments, **keywords)
+        return interpret(own.__wrapped__, arguments, keywords, math.inf)[0]
+
+    monkeypatch.setattr(Kernel, "__call__", plain)
     assert draws_of(build(np.random.default_rng(0))) == compiled
