@@ -182,7 +182,7 @@ def _step(
         is_last = mu < 2 * _LAST_BARRIER
         steps_left[part] -= is_last
         target, length = _LAST_BARRIER, 1.0
-        for is_corrector in range(is_last, 2):
+        for is_corrector in range(int(is_last), 2):
             for e in entries:
                 y_step[e] = max(target - length * step[e] * y_step[e], target / 10) / beta[e]
                 force[e] = y_step[e] - gradient[e]
