@@ -20,6 +20,7 @@ import races_exact
 import races_first_runs
 import races_images
 import races_inner_loops
+import races_lotteries
 import races_messages
 import races_modelling
 import races_solve
@@ -94,6 +95,7 @@ def sections(arguments, stopwatch, standings):
     yield "Exact permanents, and importing", race_rows(races_exact.races()), ""
     yield "First runs", race_rows(races_first_runs.races()), ""
     yield "Draws", race_rows(races_draws.races()), ""
+    yield "Lotteries", race_rows(races_lotteries.races()), ""
     yield "Images", race_rows(races_images.races()), ""
     yield "Continuous and Gaussian models", race_rows(races_continuous.races()), ""
     if arguments.uai:

@@ -21,7 +21,8 @@ from betheopt.models import gaussian, permanent
 LIMIT = 5  # seconds for each cell
 LEGEND = """\
 The second size has about ten times the edges of the first. Times are in seconds, on a newly built
-model. `estimate` has `rtol=0.05`, and `sample` makes ten draws. A blank was not tried."""
+model. `estimate` has `rtol=0.05`, `true_marginals` has `atol=0.03`, and `sample` makes ten draws.
+A blank was not tried."""
 
 
 def dpp(n):
@@ -52,6 +53,11 @@ def blocks(n):
     return permanent(sp.bsr_array((stack, np.arange(n), np.arange(n + 1))))
 
 
+def reviewers(n):
+    """n papers need three reviewers each, and n reviewers take at most six."""
+    return bo.models.assignment(log_weights=10 * uniform(n) ** 4, rows=3, cols=(0, 6))
+
+
 def denoiser(n):
     data = np.arange(n * n)[:, None], lambda x, y: -10 * (x - y) ** 2, uniform(n).ravel()
     smooth = inputs.neighbours(n, n), lambda x, y: -np.abs(x - y)
@@ -72,11 +78,12 @@ VERBS = {
     "bounds": bo.bounds,
     "corrected": bo.corrected,
     "estimate": partial(bo.estimate, rtol=0.05),
+    "true_marginals": partial(bo.true_marginals, atol=0.03),
     "sample": partial(bo.sample, size=10),
     "map_state": bo.map_state,
     "exact": bo.exact,
 }
-STABLE = "solve spa bounds corrected estimate sample map_state"
+STABLE = "solve spa bounds corrected estimate true_marginals sample map_state"
 # For each family: its builder, the size that loads the code, two sizes to time, and the verbs.
 FAMILIES = {
     "dense permanent, n": (dense, 8, (300, 1000), STABLE),
@@ -96,14 +103,15 @@ FAMILIES = {
     ),
     "domino board, side": (
         lambda n: permanent(inputs.dominoes(n)),
-        *(6, (32, 100), "solve spa bounds corrected map_state"),
+        *(6, (32, 100), "solve spa bounds corrected true_marginals map_state"),
     ),
     "4 x 4 blocks": (blocks, 8, (300, 3_000), f"{STABLE} exact"),
     "table with margins n/2, n": (lambda n: inputs.table(uniform(n), n // 2), 8, (32, 100), STABLE),
-    "table nodes a side": (tables, 4, (100, 1_000), "solve spa bounds"),
+    "assignment with ranges, rows": (reviewers, 8, (100, 300), STABLE),
+    "table nodes a side": (tables, 4, (100, 1_000), "solve spa bounds true_marginals"),
     "rainbow trees, vertices": (inputs.rainbow, 8, (32, 100), "solve spa bounds sample map_state"),
-    "DPP of rank n/40, n": (dpp, 80, (640, 2_000), "solve spa bounds sample"),
-    "Ising grid, side": (ising, 4, (32, 100), "solve spa bounds sample map_state"),
+    "DPP of rank n/40, n": (dpp, 80, (640, 2_000), "solve spa bounds true_marginals sample"),
+    "Ising grid, side": (ising, 4, (32, 100), "solve spa bounds true_marginals sample map_state"),
     "continuous denoiser, side": (denoiser, 2, (2, 6), "solve spa estimate sample"),
     "continuous denoiser, longer side": (denoiser, 2, (10, 32), "solve spa"),
     "Gaussian grid, side": (
@@ -140,6 +148,20 @@ def reweighted(model):
     return minimum(bo.free_energy(model, model.variable(), "reweighted"))
 
 
+def capped(model):
+    return bo.solve(model, constraints=lambda beta: [beta <= 0.1])
+
+
+def lottery(build):
+    """The job of ten draws with a model's Bethe marginals."""
+
+    def job(n):
+        beta = bo.spa(model := build(n)).marginals
+        return Timed(once(bo.polytope.lottery, model, beta, 10).seconds, None)
+
+    return job
+
+
 def command_line(n):
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(path := Path(folder, "matrix.csv"), uniform(n), delimiter=",")
@@ -151,6 +173,9 @@ def command_line(n):
 TOOLS = {
     "compare, permanent": (on_a_new_model(bo.compare, dense), 4, (5, 16)),
     "free_energy with a constraint, permanent": (on_a_new_model(free_energy, dense), 6, (32, 100)),
+    "solve with a cap, assignment": (on_a_new_model(capped, reviewers), 40, (100, 300)),
+    "lottery of ten, assignment": (lottery(reviewers), 8, (300, 1000)),
+    "lottery of ten, rainbow trees": (lottery(inputs.rainbow), 5, (7, 20)),
     "log_z_bethe with a penalty, permanent": (on_a_new_model(log_z_bethe, dense), 6, (16, 50)),
     "reweighted free_energy, Ising grid": (on_a_new_model(reweighted, ising), 3, (10, 32)),
     "a random 10-cover, Ising grid": (
