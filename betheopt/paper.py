@@ -65,14 +65,15 @@ def dual_program(model: StableModel, beta: EdgeValues) -> "cp.Problem":
 
     Args:
         model: A real-stable model.
-        beta: Marginals, strictly between 0 and 1 on every edge that presolve leaves free.
+        beta: Marginals, which may lie on the boundary of L_E.
 
     Returns:
         An unsolved `cp.Problem`, with the variables "L" and "R" over the free edges. It is
-        unbounded if β lies outside L_E.
+        unbounded if β lies outside L_E. On the boundary the supremum is not attained, so L and R
+        grow as far as the solver's accuracy needs.
 
     Raises:
-        ModelError: If β is 0 or 1 on a free edge, or differs from a fixed edge's value.
+        ModelError: If β leaves [0, 1], or differs from a fixed edge's value.
         TooLargeError: If the nodes have too many bases.
 
     Example:
@@ -87,9 +88,8 @@ def dual_program(model: StableModel, beta: EdgeValues) -> "cp.Problem":
     free = model.reduction.restrict(marginals)
     misplaced = np.abs(model.reduction.extend(free) - marginals) > OUTSIDE
     refuse(misplaced, "beta", "is at an edge that is fixed at another value", marginals)
-    on_boundary = model.reduction.extend((free <= 0) | (free >= 1), False, False)
-    refuse(on_boundary, "beta", "must lie strictly between 0 and 1", marginals)
-    return supremum(model.core, free)
+    refuse(np.abs(marginals - 0.5) > 0.5 + OUTSIDE, "beta", "must lie in [0, 1]", marginals)
+    return supremum(model.core, free.clip(0, 1))
 
 
 def dual_objective(

@@ -114,13 +114,15 @@ def _diagrams(core: StableCore) -> tuple[Diagram, Diagram]:
 
 
 def supremum(core: StableCore, beta: Floats) -> cp.Problem:
-    """Definition 13 at a fixed β, maximised over L and R with no tie between them."""
+    """Definition 13 at a fixed β, maximised over L and R with no tie between them.
+
+    Where β is 0, L stands for L + log β, and where it is 1, R stands for R - log(1 - β).
+    """
     if not len(beta):
         return cp.Problem(cp.Maximize(-core.log_constant))
-    half, log_zeros = core.log_weights / 2, np.log1p(-beta)
-    left, right = map(
-        _LogPolynomial, _diagrams(core), "LR", (half + np.log(beta), half - log_zeros)
-    )
+    log_ones, log_zeros = (np.log(np.where(mass > 0, mass, 1)) for mass in (beta, 1 - beta))
+    shifts = core.log_weights / 2 + [log_ones, -log_zeros]
+    left, right = map(_LogPolynomial, _diagrams(core), "LR", shifts)
     value = beta @ (left.fields + right.fields) - left.value - right.value
     constant = log_zeros.sum() + core.log_constant
     return cp.Problem(

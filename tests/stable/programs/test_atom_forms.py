@@ -210,4 +210,4 @@ def test_the_dual_program_has_the_value_of_the_free_energy(name):
     assert problem.solve(solver="CLARABEL") == pytest.approx(tilted(model, gains, 0.5)[1], abs=1e-6)
     assert {"L", "R"} <= problem.var_dict.keys()
     with pytest.raises(bo.ModelError, match="beta"):
-        bo.paper.dual_program(model, beta.round())
+        bo.paper.dual_program(model, beta - 1)

@@ -111,3 +111,16 @@ def test_hidden_edges_are_refused_by_name(function):
     model = bo.models.partition_dpp(np.random.default_rng(1).normal(size=(8, 5)), quotas=3)
     with pytest.raises(bo.ModelError, match="hidden"):
         function(model, np.full(8, 3 / 8))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_theorem_14_holds_at_a_vertex_and_between_two(seed):
+    model, configurations, log_weights = random_model(seed)
+    between = configurations[[0, -1]].mean(axis=0)
+    for beta, value in (
+        (configurations[0], -log_weights[0]),
+        (between, edge_free_energy(model, between).value),
+    ):
+        assert bo.paper.dual_program(model, beta).solve("CLARABEL") == pytest.approx(
+            value, abs=1e-5
+        )
