@@ -11,7 +11,7 @@ from betheopt.graphs.model.beliefs import Beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.programs import energy
 from betheopt.stable.model.stable_model import StableModel
-from betheopt.stable.programs import atom  # This registers `problem.solve(method="bethe")`.
+from betheopt.stable.programs import atom
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -4,18 +4,19 @@ import copy
 import warnings
 from collections.abc import Callable
 from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from betheopt.conic.cones import ProductCone, triangle_scale
 from betheopt.conic.internals import Solution, from_scs, save_dual_values
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ModelError
 
 MET = 1e-6  # how far a point may break a constraint, relative to that constraint's terms
+_LOOSE = 1e5  # A bound so far above its row's coefficients is unlikely to bind.
 
 
 class Block(NamedTuple):
@@ -30,28 +31,37 @@ class ConeForm:
     """minimise x'Px/2 + c'x + offset, subject to b - Ax in K, at the parameters' current values.
 
     The layout is the one that CVXPY gives SCS, but any solver can solve `cost` under `blocks`.
+    Without `quadratic`, P is 0 and a cone takes its place.
     """
 
-    def __init__(self, problem: cp.Problem) -> None:
+    def __init__(self, problem: cp.Problem, quadratic: bool = True) -> None:
         if problem.is_mixed_integer() or any(
             isinstance(constraint, cp.FiniteSet) for constraint in problem.constraints
         ):
             raise ModelError(
-                "a free energy takes no integer or boolean variables, and no FiniteSet; relax "
+                "a cone program takes no integer or boolean variables, and no FiniteSet; relax "
                 "them to intervals, or fix values with model.condition and solve each case"
             )
+        if not any(variable.size for variable in problem.variables()):
+            raise ModelError("the problem has no variables")
+        if not problem.constraints:  # SCS needs one.
+            problem = cp.Problem(problem.objective, [cp.Constant(0) <= 1])
         with warnings.catch_warnings():
             # A table of three variables makes CVXPY change its backend, which is no news to a user.
             warnings.filterwarnings("ignore", ".*Defaulting to the SCIPY backend")
-            data, self._chain, self._inverse = problem.get_problem_data(cp.SCS, ignore_dpp=True)
-        self.problem, self.dims = problem, data["dims"]
-        self.A, self.c = sp.csr_array(data["A"]), data["c"]
+            data, self._chain, self._inverse = problem.get_problem_data(
+                cp.SCS, ignore_dpp=True, solver_opts={"use_quad_obj": quadratic}
+            )
+        self.problem, self.cones, self.c = problem, ProductCone.of(data["dims"]), data["c"]
         self.P = sp.csr_array(data.get("P", (len(self.c),) * 2))
-        self._binding = data["b"] != np.inf
+        self._binding = data["b"] != np.inf  # Any other row becomes 0 <= 0.
+        self.A = sp.csr_array(sp.diags_array(1.0 * self._binding) @ data["A"])
         self.b = np.where(self._binding, data["b"], 0.0)
+        if not all(np.isfinite(own).all() for own in (self.A.data, self.b, self.c, self.P.data)):
+            raise ModelError("the problem holds a NaN, or an inf that is not a loose bound")
         self.x, self.scales = cp.Variable(len(self.c), name="x"), np.ones(len(self.b))
-        self.is_equation = (rows := np.arange(len(self.b))) < self.dims.zero
-        self.is_inequality = ~self.is_equation & (rows < self.dims.zero + self.dims.nonneg)
+        self.is_equation = np.isin(rows := np.arange(len(self.b)), self.cones.zero)
+        self.is_inequality = np.isin(rows, self.cones.nonnegative)
         # Read back as a solution, the columns' numbers say where each variable lies.
         self._layout = self.solution(np.arange(len(self.c), dtype=float), 0 * self.b)
         self.offset = sense(problem) * float(self._layout.opt_val)
@@ -63,11 +73,22 @@ class ConeForm:
         form.scales = self.scales / units
         return form
 
+    def relaxed(self) -> Self:
+        """The same form, whose `blocks` leave out the bounds that stand for "no limit".
+
+        A solver's tolerance is relative to its largest number, so one would cost it every digit.
+        """
+        form = copy.copy(self)
+        form._binding = self._binding & (self.b < _LOOSE * self._units())
+        return form if (form._binding != self._binding)[self.is_inequality].any() else self
+
     def cost(self, x: cp.Variable) -> cp.Expression:
         """The objective, on the first entries of a variable."""
-        own = x[: len(self.c)]
-        cost = self.c @ own + self.offset
-        return cost + cp.quad_form(own, self.P / 2, assume_PSD=True) if self.P.nnz else cost
+        first = sp.eye_array(len(self.c), x.size)  # On a slice, P would need a variable of its own.
+        cost = self.c @ first @ x + self.offset
+        if self.P.nnz:
+            cost += cp.quad_form(x, first.T @ self.P @ first / 2, assume_PSD=True)
+        return cost
 
     def columns(self, variable: cp.Variable) -> Ints:
         """Where x holds a variable without attributes, row by row."""
@@ -76,19 +97,20 @@ class ConeForm:
     @cached_property
     def cone_of_row(self) -> Ints:
         """A number for each row, which the rows of one cone share."""
-        dims = self.dims
-        sizes = [*dims.soc, *(size * (size + 1) // 2 for size in dims.psd)]
-        sizes = [1] * (dims.zero + dims.nonneg) + sizes + [3] * (dims.exp + len(dims.p3d))
-        return np.repeat(np.arange(len(sizes)), sizes)
+        cones, numbers = self.cones, np.arange(len(self.b))
+        squares = (square.reshape(1, -1) for square in cones.semidefinite)
+        for rows in *cones.second_order, *squares, cones.exponential, cones.power:
+            numbers[rows] = rows[:, :1]
+        return numbers
 
     def multipliers(self, blocks: list[Block]) -> Floats:
-        """z in the dual cone, from the `blocks` of a solved program."""
+        """z from the `blocks` of a solved program, moved into the dual cone, as bounds need it."""
         z = np.zeros(len(self.b))
         for constraint, rows, scale in blocks:
             duals = constraint.dual_value if len(rows) > 1 else [constraint.dual_value]
             for own, dual in zip(rows, duals, strict=True):
                 np.add.at(z, own, scale * np.reshape(dual, own.shape))
-        return z
+        return self.cones.nearby(z, dual=True)
 
     def lagrangian(self, x: Floats, z: Floats) -> tuple[float, Floats]:
         """The value and the gradient in x of the objective less z'(b - Ax)."""
@@ -99,8 +121,20 @@ class ConeForm:
     def violations(self, x: Floats) -> Floats:
         """By how much x misses each linear constraint; 0 in the rows of other cones."""
         slacks = self.b - self.A @ x
-        misses = self.is_equation | (self.is_inequality & self._binding & (slacks < 0))
+        misses = self.is_equation | (self.is_inequality & (slacks < 0))
         return np.abs(slacks) * misses
+
+    def residuals(self, x: Floats, z: Floats) -> tuple[float, float, float]:
+        """How far x and a z in the dual cone are from optimal.
+
+        These are the distance of b - Ax from K and the size of Px + c + A'z, each in its largest
+        entry and relative to 1 + its largest term, and the gap between the two objectives.
+        """
+        product, curved, priced = self.A @ x, self.P @ x, z @ self.A
+        outside = self.b - product - self.cones.nearby(self.b - product)
+        primal = _largest(outside) / (1 + _largest(self.b, product))
+        dual = _largest(curved + self.c + priced) / (1 + _largest(curved, self.c, priced))
+        return primal, dual, float(abs((curved + self.c) @ x + self.b @ z))
 
     def is_met(self, x: Floats) -> bool:
         """Whether x meets each constraint as the user wrote it. Their variables take its values."""
@@ -135,38 +169,27 @@ class ConeForm:
 
     def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
         """b - Ax in K, for any x and b."""
-        blocks = []
-        dims, first, A = self.dims, 0, self.A @ sp.eye_array(len(self.c), x.size)
-
-        def take(*shape: int) -> Ints:
-            nonlocal first
-            rows = first + np.arange(np.prod(shape)).reshape(shape)
-            first += rows.size
-            return rows
+        A, cones, blocks = self.A @ sp.eye_array(len(self.c), x.size), self.cones, []
 
         def add(cone: Callable[..., Any], *rows: Ints, scale: Any = 1.0) -> None:
-            slacks = (cp.reshape(b[r.ravel()] - A[r.ravel()] @ x, r.shape, "C") for r in rows)
-            blocks.append(Block(cone(*slacks), list(rows), scale))
+            if rows[0].size:
+                slacks = (cp.reshape(b[r.ravel()] - A[r.ravel()] @ x, r.shape, "C") for r in rows)
+                blocks.append(Block(cone(*slacks), list(rows), scale))
 
-        if dims.zero:
-            add(lambda s: -s == 0, take(dims.zero))
-        if (rows := take(dims.nonneg)).size:
-            add(lambda s: s >= 0, rows[self._binding[rows]])
-        for size, equal in groupby(dims.soc):
-            rows = take(len(list(equal)), size)
+        add(lambda s: -s == 0, cones.zero)
+        add(lambda s: s >= 0, cones.nonnegative[self._binding[cones.nonnegative]])
+        for rows in cones.second_order:
             add(cp.SOC, rows[:, 0], rows[:, 1:].T)
-        for size in dims.psd:
-            # SCS keeps one triangle, with √2 on the entries off the diagonal.
-            rows, upper = np.zeros((size, size), dtype=int), np.triu_indices(size)
-            rows[upper] = rows.T[upper] = take(len(upper[0]))
-            scale = np.where(np.eye(size), 1.0, np.sqrt(0.5))
+        for rows in cones.semidefinite:
+            scale = triangle_scale(rows)
             add(lambda s, scale=scale: cp.multiply(scale, s) >> 0, rows, scale=scale)
-        if dims.exp:
-            add(cp.ExpCone, *take(dims.exp, 3).T)
-        if dims.p3d:
-            powers = np.array(dims.p3d)
-            add(lambda *s: cp.PowCone3D(*s, powers), *take(len(powers), 3).T)
+        add(cp.ExpCone, *cones.exponential.T)
+        add(lambda *s: cp.PowCone3D(*s, cones.alphas), *cones.power.T)
         return blocks
+
+
+def _largest(*vectors: Floats) -> float:
+    return float(np.abs(np.concatenate(vectors)).max(initial=0))
 
 
 def sense(problem: cp.Problem) -> int:

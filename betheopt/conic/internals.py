@@ -3,6 +3,7 @@
 pyproject.toml caps its version for their sake, and tests/conic/test_internals.py tries each one.
 """
 
+import copy
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -16,6 +17,8 @@ from cvxpy.reductions.solution import Solution as Solution
 
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError
+
+_OVERFLOW = 1e100  # A solver's number beyond this is no more use than a NaN.
 
 
 class OpaqueAtom(Atom):
@@ -107,15 +110,37 @@ def publish(problem: cp.Problem, solution: Solution, solver: str) -> None:
         problem.unpack(solution)
 
 
-def statistics(iterations: int, setup_time: float, solve_time: float, extra: Any) -> dict[str, Any]:
+def statistics(steps: list[Any], extra: Any) -> dict[str, Any]:
     """The `attr` of a solution, from which CVXPY makes `problem.solver_stats`."""
-    times = {"setup_time": setup_time, "solve_time": solve_time}
-    return times | {"num_iters": iterations, "solver_specific_stats": extra}
+    names = {"num_iters": "iterations", "setup_time": "compile_time", "solve_time": "solve_time"}
+    totals = {key: sum(getattr(step, name) for step in steps) for key, name in names.items()}
+    return totals | {"solver_specific_stats": extra}
 
 
-def iterations_of(solution: Solution) -> int:
-    """The solver's iterations, which a failed solution has too."""
-    return int(solution.attr.get("num_iters") or 0)
+def read_answer(chain: Any, inverse: Any, raw: Any) -> tuple[Solution, int]:
+    """A solver's raw answer as a solution, which is an error if it holds a NaN; its iterations."""
+    own = chain.solver.invert(raw, inverse[-1])
+    iterations = int(own.attr.get("num_iters") or 0)
+    values = [*own.primal_vars.values(), *own.dual_vars.values()] if own.primal_vars else []
+    if own.status == cp.SOLVER_ERROR or not all((np.abs(v) < _OVERFLOW).all() for v in values):
+        return Solution(cp.SOLVER_ERROR, None, {}, {}, own.attr), iterations
+    return chain.invert(raw, inverse), iterations
+
+
+def detached(problem: cp.Problem, is_solved: bool) -> cp.Problem:
+    """A copy with variables of its own, its parameters' current values, and its last solution."""
+    variables = {v.id: copy.deepcopy(v) for v in problem.variables()}
+    leaves = {id(v): variables[v.id] for v in problem.variables()}
+    leaves |= {id(p): cp.Constant(p.value) for p in problem.parameters()}
+    constraints = [constraint.tree_copy(leaves) for constraint in problem.constraints]
+    own = cp.Problem(problem.objective.tree_copy(leaves), constraints)
+    solution = copy.copy(problem.solution)
+    for variable in variables.values():
+        variable.value = None
+    if is_solved:
+        solution.primal_vars = {variables[k].id: x for k, x in solution.primal_vars.items()}
+        publish(own, solution, problem.solver_stats.solver_name)
+    return own
 
 
 def save_dual_values(constraints: list[cp.Constraint], solution: Solution) -> None:
@@ -131,10 +156,10 @@ def from_scs(chain: Any, inverse: Any, x: Floats, y: Floats) -> Solution:
     return chain.invert({"x": x, "y": y, "info": info}, inverse)
 
 
-def run_scs(chain: Any, data: dict[str, Any], options: dict[str, Any], point: Any) -> Any:
+def run_started_scs(chain: Any, data: dict[str, Any], point: Any, **options: Any) -> Any:
     """SCS's raw answer from a start, which CVXPY takes only as the cache of an earlier solve."""
-    options, cache = dict(options), {cp.SCS: point} if point else None
-    return chain.solver.solve_via_data(data, True, options.pop("verbose", False), options, cache)
+    verbose = options.pop("verbose", False)
+    return chain.solver.solve_via_data(data, True, verbose, options, {cp.SCS: point})
 
 
 def scs_point(problem: cp.Problem, data: dict[str, Any], start: Any) -> dict[str, Floats]:

@@ -2,13 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import scs
 
-from betheopt.conic.internals import iterations_of, publish, run_scs, scs_point
+from betheopt.conic.internals import publish, read_answer, run_started_scs, scs_point
 from betheopt.conic.start import Start
 from betheopt.foundations.clock import check_time, seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
@@ -25,6 +27,11 @@ _TOLERANCES = {
     cp.COPT: ("FeasTol", "DualTol"),
 }
 _TIME_LIMITS = {cp.CLARABEL: "time_limit", cp.SCS: "time_limit_secs", cp.COPT: "TimeLimit"}
+_WRAPPERS = cp.ECOS_BB, cp.DIFFCP  # of ECOS and of SCS
+
+
+class UnknownSolverError(ModelError, cp.SolverError):
+    """As a `SolverError`, it sends CVXPY on to the next solver of a `solver_path`."""
 
 
 class Run(NamedTuple):
@@ -37,6 +44,7 @@ class Run(NamedTuple):
     solve_time: float
     cones: int
     confirmed: bool
+    options: Mapping[str, Any]
 
     @property
     def solved(self) -> bool:
@@ -51,9 +59,24 @@ class Run(NamedTuple):
         )
 
 
+# It hears of a problem, the run whose solution that holds, if any, and every attempt.
+Listener = Callable[[cp.Problem, Run | None, list[Run]], None]
+_STUDY = ContextVar[tuple[Listener, bool]]("study", default=(lambda *_: None, True))
+
+
+@contextmanager
+def studied(listener: Listener, tuned: bool) -> Iterator[None]:
+    """Report each program in the block. Unless `tuned`, the named solver runs once, as shipped."""
+    token = _STUDY.set((listener, tuned))
+    try:
+        yield
+    finally:
+        _STUDY.reset(token)
+
+
 def installed_solvers() -> list[str]:
     """The installed CVXPY solvers that take the exponential cone."""
-    names = (name for name in cp.installed_solvers() if name != cp.ECOS_BB)  # That is ECOS again.
+    names = (name for name in cp.installed_solvers() if name not in _WRAPPERS)
     return list(filter(_takes_exponential_cones, names))
 
 
@@ -64,7 +87,7 @@ def solver_name(settings: Settings) -> Any:
         return solver
     name = solver.upper()
     if name not in (cp.CLARABEL, cp.SCS) and not _takes_exponential_cones(name):
-        raise ModelError(
+        raise UnknownSolverError(
             f"{solver!r} is not an installed solver with the exponential cone; "
             f"choose from {', '.join(installed_solvers())}"
         )
@@ -94,13 +117,13 @@ def solve_program(
         ConvergenceError: If no attempt gives a point or a proof that there is none.
     """
     chosen, runs = dict(settings.solver_opts or {}), list[Run]()
-    best, solution, failure = None, None, ""
-    for solver, options, point in _attempts(problem, settings, start, accuracy):
+    best, solution, failure, (listener, tuned) = None, None, "", _STUDY.get()
+    for solver, options, point in _attempts(problem, settings, start, accuracy, tuned):
         # SCS's best is rougher than an interior-point method's worst.
         if (best and solver == cp.SCS != best.solver) or (seconds := seconds_left()) <= 0:
             break
         if seconds < math.inf and solver in _TIME_LIMITS:
-            options[_TIME_LIMITS[solver]] = seconds
+            options[_TIME_LIMITS[solver]] = float(f"{seconds:.3g}")
         if "use_indirect" in chosen:  # CVXPY's older name for this option of SCS
             options.pop("linear_solver", None)
         try:
@@ -119,21 +142,28 @@ def solve_program(
             break
         elif run.solved or best is None:
             best, solution = run, problem.solution
+    if best and best is not runs[-1]:
+        publish(problem, solution, best.solver)
+    listener(problem, best, runs)
     if best is None:
         check_time()
         raise ConvergenceError(
             f"the cone solver failed; try another solver=, or solver=None ({failure})"
         )
-    if best is not runs[-1]:
-        publish(problem, solution, best.solver)
     work = "iterations", "compile_time", "solve_time"
     return best._replace(**{name: sum(getattr(run, name) for run in runs) for name in work})
 
 
 def _attempts(
-    problem: cp.Problem, settings: Settings, start: Start | None, accuracy: float
+    problem: cp.Problem, settings: Settings, start: Start | None, accuracy: float, tuned: bool
 ) -> Iterator[tuple[Any, dict[str, Any], Start | None]]:
+    def within(name: Any, tolerance: float = accuracy) -> dict[str, Any]:
+        return dict.fromkeys(_TOLERANCES.get(name, ()), tolerance)
+
     solver = solver_name(settings)
+    if not tuned:  # Two digits keep the record of the options readable.
+        yield solver, within(solver, float(f"{accuracy:.2g}")), start if solver == cp.SCS else None
+        return
     if start is not None and solver in (None, cp.SCS):
         # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance.
         options: dict[str, Any] = {"eps_abs": 1e-6, "eps_rel": 1e-6, "normalize": False}
@@ -144,10 +174,6 @@ def _attempts(
             yield cp.SCS, options | {"scale": 1e-2, "max_iters": 1}, start
         # A small scale is faster, but magnifies the error of projecting a tiny belief.
         yield cp.SCS, {"rho_x": 1.0, "scale": 1.0} | options | dict(start.scs_options), start
-
-    def within(name: Any, tolerance: float = accuracy) -> dict[str, Any]:
-        return dict.fromkeys(_TOLERANCES.get(name, ()), tolerance)
-
     if solver in (None, cp.CLARABEL):
         # Shorter steps, and an early return to the centre, keep the iterates off the exponential
         # cone's boundary, where they stall. Only the last digits need each linear solve refined.
@@ -170,21 +196,21 @@ def _run(problem: cp.Problem, solver: Any, options: dict[str, Any], start: Start
     data, chain, inverse = problem.get_problem_data(
         solver, ignore_dpp=True, solver_opts=dict(options)
     )
+    point = start and scs_point(problem, data, start)
     compiled = time.perf_counter()
-    if solver == cp.SCS:
-        raw = run_scs(chain, data, options, start and scs_point(problem, data, start))
-        if raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
-            raise KeyboardInterrupt
-    else:
-        # Clarabel's warm start only keeps the previous call's options.
-        raw = chain.solve_via_data(problem, data, warm_start=False, solver_opts=dict(options))
-    solution, name = chain.invert(raw, inverse), chain.solver.name()
+    if point:
+        raw = run_started_scs(chain, data, point, **options)
+    else:  # CVXPY's own warm start would only keep the previous call's options.
+        rest = dict(options)
+        raw = chain.solve_via_data(problem, data, False, rest.pop("verbose", False), rest)
+    times = compiled - began, time.perf_counter() - compiled
+    if solver == cp.SCS and raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
+        raise KeyboardInterrupt
+    (solution, iterations), name = read_answer(chain, inverse, raw), chain.solver.name()
     if solution.status != cp.SOLVER_ERROR:
         publish(problem, solution, name)
-    iterations = iterations_of(solution)
-    times = compiled - began, time.perf_counter() - compiled
     confirmed = start is not None and iterations == 0
-    return Run(name, solution.status, iterations, *times, data["dims"].exp, confirmed)
+    return Run(name, solution.status, iterations, *times, data["dims"].exp, confirmed, options)
 
 
 def _takes_exponential_cones(name: str) -> bool:

@@ -16,3 +16,27 @@ def test_neither_units_nor_a_loose_neighbour_hide_a_broken_constraint(unit, prep
     assert form.is_met(np.array([0.5 + 1e-8, 3]))
     assert not form.is_met(np.array([0.5 + 1e-4, 3]))
     assert constraint.dual_value is None
+
+
+def every_cone():
+    x, X = cp.Variable(3), cp.Variable((3, 3), symmetric=True)
+    curved = [cp.SOC(x[0], x[1:]), cp.SOC(x[0], x), cp.ExpCone(*x), cp.PowCone3D(*x, 0.3), X >> 0]
+    return ConeForm(cp.Problem(cp.Minimize(0), [x[0] == 1, x >= 0, *curved]))
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e3])
+def test_points_moved_into_a_cone_and_into_its_dual_stay_there_and_make_no_obtuse_angle(scale):
+    form, rng = every_cone(), np.random.default_rng(0)
+    points = scale * rng.normal(size=(300, len(form.b))) * (rng.random((300, len(form.b))) < 0.9)
+    s, z = (np.array([form.cones.nearby(p, dual) for p in points]) for dual in (False, True))
+    for cone in np.unique(form.cone_of_row):
+        own = form.cone_of_row == cone
+        assert (s[:, own] @ z[:, own].T).min() > -1e-12 * scale**2
+        assert (
+            form.is_equation[cone] or min(np.abs(s[:, own]).max(), np.abs(z[:, own]).max()) > scale
+        )
+    for moved, dual in (s, False), (z, True):
+        again = [form.cones.nearby(point, dual) for point in moved]
+        np.testing.assert_allclose(again, moved, atol=1e-12 * scale)
+    x, y, z = s[:, form.cones.exponential[0]].T[:, s[:, form.cones.exponential[0, 1]] > 0]
+    assert (y * np.exp(x / y) <= z + 1e-12 * scale).all()

@@ -2,6 +2,7 @@
 
 import ast
 from pathlib import Path
+from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
@@ -55,13 +56,14 @@ def test_num_attributes_tells_a_plain_variable():
 
 def test_unpack_results_takes_our_statistics_and_gives_no_warning(recwarn):
     x = cp.Variable()
-    problem, attr = cp.Problem(cp.Minimize(x)), internals.statistics(3, 0.25, 0.5, "more")
+    step = SimpleNamespace(iterations=3, compile_time=0.25, solve_time=0.5)
+    problem, attr = cp.Problem(cp.Minimize(x)), internals.statistics([step], "more")
     solution = internals.Solution(cp.OPTIMAL_INACCURATE, 4.0, {x.id: np.array(4.0)}, {}, attr)
     internals.publish(problem, solution, "ours")
     stats = problem.solver_stats
     assert (problem.status, problem.value, len(recwarn)) == (cp.OPTIMAL_INACCURATE, 4, 0)
     assert (stats.solver_name, stats.setup_time, stats.solve_time) == ("ours", 0.25, 0.5)
-    assert (stats.num_iters, internals.iterations_of(solution), stats.extra_stats) == (3, 3, "more")
+    assert (stats.num_iters, stats.extra_stats) == (3, "more")
 
 
 def test_scs_takes_our_start_from_the_solver_cache_in_our_order_of_rows():
@@ -70,16 +72,30 @@ def test_scs_takes_our_start_from_the_solver_cache_in_our_order_of_rows():
     log = np.full(3, np.log(3))
     multipliers = {cone.id: (-1, log - 1, 1 / 3), signs.id: 0 * log, total.id: log[:1] - 1}
     start = Start({p.id: np.full(3, 1 / 3), t.id: log / 3}, multipliers)
-    data, chain, _ = problem.get_problem_data(cp.SCS)
+    data, chain, inverse = problem.get_problem_data(cp.SCS)
     point = internals.scs_point(problem, data, start)
-    assert internals.run_scs(chain, data, {"normalize": False}, point)["info"]["iter"] == 0
-    assert internals.run_scs(chain, data, {"normalize": False}, None)["info"]["iter"] > 0
+    for given, is_exact in (point, True), (point | {"y": 0 * point["y"]}, False):
+        raw = internals.run_started_scs(chain, data, given, normalize=False)
+        solution, iterations = internals.read_answer(chain, inverse, raw)
+        assert (solution.status, iterations == 0) == (cp.OPTIMAL, is_exact)
+
+
+def test_tree_copy_detaches_a_problem_with_its_solution():
+    x, floor = cp.Variable(name="x", nonneg=True), cp.Parameter(value=2.0)
+    problem = cp.Problem(cp.Minimize(3 * x), [x >= floor])
+    problem.solve()
+    own, blank = internals.detached(problem, True), internals.detached(problem, False)
+    floor.value = 5.0
+    problem.solve()
+    found = own.value, own.var_dict["x"].value, own.constraints[0].dual_value, blank.solve()
+    assert found == pytest.approx((6, 2, 3, 6)) and x.value == pytest.approx(5)
 
 
 def test_a_chain_inverts_an_answer_that_we_write_as_scs_would():
     problem, p, _ = entropy_problem()
     form = ConeForm(problem)
-    answer = internals.run_scs(*problem.get_problem_data(cp.SCS)[1::-1], {"eps": 1e-9}, None)
+    data, chain, _ = problem.get_problem_data(cp.SCS)
+    answer = chain.solve_via_data(problem, data, solver_opts={"eps": 1e-9})
     assert form.offset == 7
     np.testing.assert_allclose(answer["x"][form.columns(p)], 1 / 3, atol=1e-7)
     form.set_dual_values(answer["y"])
@@ -92,3 +108,13 @@ def test_no_other_module_imports_from_inside_cvxpy():
         for line in ast.parse(path.read_text("utf-8")).body:
             if isinstance(line, ast.ImportFrom) and line.module != "cvxpy.constraints":
                 assert not (line.module or "").startswith("cvxpy."), path
+
+
+def test_a_copy_with_other_arguments_keeps_a_constraints_id():
+    x = cp.Variable()
+    floor = cp.square(x) >= 2
+    own = floor.copy([floor.args[0], x])
+    problem = cp.Problem(cp.Minimize(3 * x), [own])
+    problem.solve()
+    internals.save_dual_values([floor], problem.solution)
+    assert (floor.dual_value, problem.solution.opt_val) == pytest.approx((3, 6))

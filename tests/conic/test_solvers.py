@@ -2,8 +2,10 @@
 
 import warnings
 
+import cvxpy as cp
 import numpy as np
 import pytest
+import scs
 
 import betheopt as bo
 
@@ -32,3 +34,21 @@ def test_an_inaccurate_program_neither_warns_nor_touches_the_filters(monkeypatch
         patch.delattr(warnings, "filterwarnings")
         with pytest.raises(bo.ConvergenceError):
             bo.solve(MODEL, solver="SCS", warm_start=False, solver_opts={"max_iters": 3})
+
+
+@pytest.mark.parametrize("garbage", [np.nan, np.inf, 1e300])
+@pytest.mark.parametrize("vector", ["x", "y"])
+def test_a_solver_that_returns_garbage_has_failed(garbage, vector, monkeypatch):
+    def broken(*data, real=scs.solve, **settings):
+        answer = real(*data, **settings)
+        return answer | {vector: np.full_like(answer[vector], garbage)}
+
+    monkeypatch.setattr(scs, "solve", broken)
+    for model, options in [
+        (MODEL, {}),
+        (MODEL, {"method": "dual"}),
+        (MODEL, {"constraints": lambda beta: [cp.norm(beta[0]) <= 0.51]}),
+        (bo.models.ising([(0, 1), (1, 2)], 0.5, 0.1), {}),
+    ]:
+        with pytest.raises(bo.ConvergenceError):
+            bo.solve(model, solver="SCS", tol=1e-3, **options)

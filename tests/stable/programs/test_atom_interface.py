@@ -1,5 +1,8 @@
 """The free-energy atom behaves as CVXPY users expect, and explains what it cannot do."""
 
+import subprocess
+import sys
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -8,6 +11,7 @@ import scipy.sparse as sp
 from scipy.special import xlogy
 
 import betheopt as bo
+from betheopt.conic.cone_form import ConeForm
 
 A = np.random.default_rng(0).uniform(0.5, 2, (4, 4))
 MODEL = bo.models.permanent(A)
@@ -256,3 +260,80 @@ def test_the_rest_must_be_dcp():
     ]:
         with pytest.raises(cp.DCPError, match=message):
             solved(objective, constraints)
+
+
+def test_cvxpys_own_keywords_do_not_reach_the_solver():
+    F = atom()[0]
+    for options in [
+        {"ignore_dpp": True, "enforce_dpp": True, "gp": False},
+        {"solver": "CLARABEL", "canon_backend": "SCIPY"},
+        {
+            "solver_path": ["NOT_INSTALLED", ("SCS", {"max_iters": 1}), "CLARABEL"],
+            "warm_start": False,
+        },
+    ]:
+        assert solved(cp.Minimize(F), **options).value == pytest.approx(-LOG_Z, abs=1e-6)
+    with pytest.raises(bo.ModelError, match="requires_grad"):
+        solved(cp.Minimize(F), requires_grad=True)
+
+
+def test_an_atom_inside_an_indicator_is_a_constraint():
+    F, beta = atom()
+    expected = solved(cp.Maximize(cp.trace(beta)), [F <= 0.2 - LOG_Z]).value
+    problem = solved(cp.Maximize(cp.trace(beta) - cp.transforms.indicator([F <= 0.2 - LOG_Z])))
+    assert problem.status == "optimal" and problem.value == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("limit", [1e6, 1e9, 1e15, np.inf])
+def test_bounds_that_stand_for_no_limit_change_nothing(limit):
+    F, beta = atom()
+    y = cp.Variable()
+    objective, tight = cp.Minimize(F + cp.square(y - beta[0, 1])), [beta[0, 0] <= 0.01]
+    loose = [beta <= limit, y >= -limit, cp.norm(beta[0]) <= limit, limit >= F]
+    assert solved(objective, tight + loose).value == pytest.approx(solved(objective, tight).value)
+    assert solved(objective, [*tight, *loose, beta[0, 0] >= 0.1]).status == "infeasible"
+
+
+@pytest.mark.parametrize("pull", [lambda y: -y, lambda y: cp.abs(y - 2e6)])
+def test_a_large_bound_may_bind(pull):
+    y = cp.Variable()
+    solved(cp.Minimize(atom()[0] + pull(y)), [y <= 1e6])
+    assert y.value == pytest.approx(1e6, rel=1e-5)
+
+
+def test_an_infeasible_problem_leaves_multipliers_on_the_constraints_that_clash():
+    F, beta = atom()
+    idle, trace = beta[0, 1] <= 0.9, cp.trace(beta) >= 3
+    for rival in beta <= 0.5, cp.norm(cp.diag(beta)) <= 1, F <= 0.01 - LOG_Z:
+        assert solved(cp.Minimize(F), [idle, rival, trace]).status == "infeasible"
+        assert min(trace.dual_value, np.max(rival.dual_value)) > 1e6 * idle.dual_value >= 0
+    diagonal = cp.diag(beta) <= 0.5
+    solved(cp.Minimize(F), [diagonal, trace])
+    assert (
+        trace.dual_value * 3
+        > diagonal.dual_value.sum() / 2 + (trace.dual_value - diagonal.dual_value).clip(0).sum()
+    )
+
+
+def test_a_multiplier_of_the_wrong_sign_proves_nothing(monkeypatch):
+    """The solver holds a slack inequality as an equation."""
+
+    def blocks(form, x, b, real=ConeForm.blocks):
+        *rest, last = real(form, x, b)
+        return [*rest, last._replace(constraint=last.constraint.expr == 0)]
+
+    monkeypatch.setattr(ConeForm, "blocks", blocks)
+    F, beta = atom()
+    with pytest.raises(bo.ConvergenceError):
+        solved(cp.Minimize(F + cp.sum_squares(beta)), [cp.trace(beta) <= 3], max_programs=12)
+
+
+@pytest.mark.parametrize("first", ["betheopt", "cvxpy"])
+def test_a_bare_import_registers_the_method_and_loads_no_cvxpy(first):
+    script = f"""
+import sys, {first}, betheopt
+assert ("cvxpy" in sys.modules) == {first == "cvxpy"}
+import cvxpy
+assert "bethe" in cvxpy.Problem.REGISTERED_SOLVE_METHODS
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

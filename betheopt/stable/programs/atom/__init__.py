@@ -3,11 +3,6 @@
 Read in this order: `expression`, `epigraph`, `optimiser`, `method`.
 """
 
-import cvxpy as cp
-
 from betheopt.stable.programs.atom.expression import free_energy, log_z_bethe
-from betheopt.stable.programs.atom.method import solve
-
-cp.Problem.register_solve("bethe", solve)
 
 __all__ = ["free_energy", "log_z_bethe"]

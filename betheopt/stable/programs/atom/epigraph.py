@@ -121,10 +121,14 @@ def _replaced(part: Any, stand_in: Callable[[BetheAtom, cp.Expression], cp.Expre
     """An expression or a constraint, with something else in each atom's place."""
     if next(atoms_in(part), None) is None:
         return part
+    if isinstance(part, cp.Problem):
+        raise ModelError(
+            "cp.partial_optimize cannot hold a Bethe atom; make its variables the outer problem's"
+        )
     # The sign of a Parameter beside an atom is that of its value.
     args = [
         cp.Constant(arg.value)
-        if arg.is_constant() and arg.parameters()
+        if isinstance(arg, cp.Expression) and arg.is_constant() and arg.parameters()
         else _replaced(arg, stand_in)
         for arg in part.args
     ]

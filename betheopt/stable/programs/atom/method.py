@@ -26,6 +26,15 @@ from betheopt.stable.programs.cuts import Cuts
 from betheopt.stable.programs.primal.engine import Unsolvable
 
 _RESTARTS = 3  # from a feasible point, after a program that was infeasible
+Certificate = dict[int, Any]  # multipliers that prove infeasibility, by each constraint's `id`
+
+# CVXPY's own keywords. The first say how to compile or what to cite, and change no answer.
+_IGNORED = "bibtex", "canon_backend", "ignore_dpp", "qcp", "use_quad_obj"
+_REFUSED = "gp", "nlp", "requires_grad"
+
+
+class UnsolvedError(ConvergenceError, cp.SolverError):
+    """As a `SolverError`, it sends CVXPY on to the next solver of a `solver_path`."""
 
 
 class Outcome(NamedTuple):
@@ -48,6 +57,8 @@ def solve(
     max_programs: int = 300,
     max_seconds: float | None = None,
     working_set: bool = True,
+    enforce_dpp: bool = False,
+    solver_verbose: bool = False,
     solver_opts: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> float:
@@ -61,12 +72,19 @@ def solve(
         tol: The largest gap, relative to max(1, |value|).
         max_programs, max_seconds: Limits on the cone programs and on the time.
         working_set: Whether a large free energy gives cones only to the edges that matter.
-        solver_opts, options: For the named solver.
+        enforce_dpp, solver_verbose: As in CVXPY.
+        solver_opts, options: For the named solver, unless they are CVXPY's own keywords.
 
     Raises:
         ConvergenceError: If the gap stays open. The status is then "user_limit", the variables
             hold the best feasible point, if any, and the error's `result` is `extra_stats`.
     """
+    if refused := [key for key in _REFUSED if options.get(key)]:
+        raise ModelError(f'method="bethe" solves DCP problems, and cannot take {refused[0]}=True')
+    if enforce_dpp and not problem.is_dpp():
+        raise cp.DPPError("the problem is not DPP; leave out enforce_dpp to solve it all the same")
+    options = {key: value for key, value in options.items() if key not in _IGNORED + _REFUSED}
+    options |= {"verbose": True} if solver_verbose and solver else {}
     options |= solver_opts or {}
     if options and solver is None:
         raise ModelError(f"{', '.join(options)} must be for a solver: name it with solver=")
@@ -77,11 +95,11 @@ def solve(
         tol=tol,
         max_iters=max_programs,
         working_set=working_set,
-        verbose=verbose,
+        verbose=verbose or solver_verbose,
         solver_opts=options,
     )
     if failure := optimise(problem, settings, "max_programs").failure:
-        raise ConvergenceError(failure, problem.solver_stats.extra_stats)
+        raise UnsolvedError(failure, problem.solver_stats.extra_stats)
     return problem.value
 
 
@@ -90,9 +108,9 @@ def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_ite
     optimiser = Optimiser(*split(problem), replace(settings, solver=solver_name(settings)))
     history: list[Step] = []
     try:
-        status, failure = _proved_status(optimiser, history, limit_name), None
+        (status, certificate), failure = _proved_status(optimiser, history, limit_name), None
     except ConvergenceError as error:
-        status = cp.USER_LIMIT
+        status, certificate = cp.USER_LIMIT, {}
         failure = f"the gap is still {optimiser.gap:.1e} after {len(history)} programs: {error}"
     weights = (atom.model.log_weights for atom in atoms_in(problem) if not atom.model.witness)
     if status == cp.INFEASIBLE and any(np.isfinite(w[w < -HOPELESS]).any() for w in weights):
@@ -101,25 +119,30 @@ def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_ite
             f"{-HOPELESS:g}, and beside those round-off hides all else; write -inf to forbid one"
         )
     found = optimiser.solution(status) if status in (cp.OPTIMAL, cp.USER_LIMIT) else None
-    solution = found or _without_point(problem, status)
-    for variable in problem.variables():  # Only an atom may have held one with no entries.
-        solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
-    work = "iterations", "compile_time", "solve_time"
-    totals = (sum(getattr(step, name) for step in history) for name in work)
-    solution.attr = statistics(*totals, extra=solution.attr | {"history": Rows(history)})
-    publish(problem, solution, history[-1].solver if history else "bethe")
+    publish_outcome(problem, found or without_point(problem, status, certificate), history)
     return Outcome(status, optimiser, Rows(history), failure)
 
 
-def _without_point(problem: cp.Problem, status: str) -> Solution:
+def publish_outcome(problem: cp.Problem, solution: Solution, history: list[Step]) -> None:
+    """Set the problem's status and values, and its statistics over all the programs."""
+    for variable in problem.variables():  # Only an atom may have held one with no entries.
+        solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
+    solution.attr = statistics(history, solution.attr | {"history": Rows(history)})
+    publish(problem, solution, history[-1].solver if history else "bethe")
+
+
+def without_point(problem: cp.Problem, status: str, certificate: Certificate) -> Solution:
+    """The solution of a problem that is infeasible or unbounded, or has reached no point."""
     value = sense(problem) * (-np.inf if status == cp.UNBOUNDED else np.inf)
     nothing = dict.fromkeys(variable.id for variable in problem.variables())
     gap = np.inf if status == cp.USER_LIMIT else 0.0
-    return Solution(status, value, nothing, {}, {"gap": gap})
+    return Solution(status, value, nothing, certificate, {"gap": gap})
 
 
-def _proved_status(optimiser: Optimiser, history: list[Step], limit_name: str) -> str:
-    """Run the programs, and return "optimal", "infeasible" or "unbounded".
+def _proved_status(
+    optimiser: Optimiser, history: list[Step], limit_name: str
+) -> tuple[str, Certificate]:
+    """Run the programs, and return "optimal", "unbounded", or "infeasible" with its certificate.
 
     Raises:
         ConvergenceError: If none of them is proved.
@@ -135,31 +158,37 @@ def _proved_status(optimiser: Optimiser, history: list[Step], limit_name: str) -
             is_limit = len(history) == optimiser.settings.max_iters
             if not is_limit and optimiser.engine.widen():
                 continue
-            if not optimiser.best and _is_outside_the_polytopes(optimiser):
-                return cp.INFEASIBLE
-            if isinstance(error, Unsolvable) and error.is_unbounded and _has_ray(optimiser):
-                # A ray proves nothing without a point.
-                return cp.UNBOUNDED if _is_feasible(optimiser) else cp.INFEASIBLE
-            if is_limit or not restarts:
+            if not optimiser.best and (proof := _outside_the_polytopes(optimiser)):
+                return cp.INFEASIBLE, proof
+            if not is_limit and optimiser.engine.form is not optimiser.form:
+                optimiser.engine.form = optimiser.form  # A loose bound may bind after all.
+                continue
+            has_ray = isinstance(error, Unsolvable) and error.is_unbounded and _has_ray(optimiser)
+            if not has_ray and (is_limit or not restarts):
                 raise
-            if not _is_feasible(optimiser):
-                return cp.INFEASIBLE
+            if proof := _no_point(optimiser):
+                return cp.INFEASIBLE, proof
+            if has_ray:  # It proves nothing without a point.
+                return cp.UNBOUNDED, {}
             restarts -= 1
         else:
-            return cp.OPTIMAL
+            return cp.OPTIMAL, {}
 
 
-def _is_outside_the_polytopes(optimiser: Optimiser) -> bool:
-    """Whether the constraints contradict what is known of each L_E."""
-    x, energies = optimiser.form.x, [t for t in optimiser.terms if isinstance(t, EnergyTerm)]
+def _outside_the_polytopes(optimiser: Optimiser) -> Certificate | None:
+    """A proof that the constraints contradict what is known of each L_E, if one turns up."""
+    form = optimiser.form.relaxed()
+    x, energies = form.x, [t for t in optimiser.terms if isinstance(t, EnergyTerm)]
     known = [row for term in energies for row in _polytope(term, x[term.columns])]
     marginals = np.concatenate([np.zeros(0, int), *(term.columns for term in energies)])
-    cones = [block.constraint for block in optimiser.form.blocks(x, optimiser.form.b)]
-    return is_infeasible(cones + known, x, marginals, optimiser.settings)
+    blocks = form.blocks(x, form.b)
+    if is_infeasible([b.constraint for b in blocks] + known, x, marginals, optimiser.settings):
+        return form.solution(0 * form.c, form.multipliers(blocks)).dual_vars
+    return None
 
 
-def _is_feasible(optimiser: Optimiser) -> bool:
-    """Whether some point meets the constraints. If so, the terms' tangents move there.
+def _no_point(optimiser: Optimiser) -> Certificate | None:
+    """A proof that no point is feasible; or None, and the terms' tangents move to one that is.
 
     A surrogate is not F, so a program can be infeasible though the problem is not. This one
     minimises the most by which an atom exceeds its bound.
@@ -179,9 +208,9 @@ def _is_feasible(optimiser: Optimiser) -> bool:
     if search.best and search.best.objective <= search.settings.tol:
         pairs = zip(optimiser.terms, search.terms, strict=True)
         optimiser.engine.terms = [replace(t, tangent=s.tangent, beta=None) for t, s in pairs]
-        return True
-    if (search.lower > 0 and search.refutes(excess)) or _is_outside_the_polytopes(search):
-        return False
+        return None
+    if proof := search.refutation(excess) or _outside_the_polytopes(search):
+        return proof
     raise ConvergenceError("no feasible point was found, and no proof that there is none")
 
 

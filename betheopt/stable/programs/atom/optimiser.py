@@ -230,7 +230,7 @@ class Optimiser:
         ]
         size = sum(term.multiple * term.model.core.left.ranks.sum() for term in terms)
         self._usual_gap = settings.allowed_gap(size)
-        self.engine = Engine(terms, settings, self._usual_gap / 3, form)
+        self.engine = Engine(terms, settings, self._usual_gap / 3, form.relaxed())
         self.best: Incumbent | None = None
         self.lower, self.z = -np.inf, np.zeros(len(form.b))
         self._pricing: Sequence[Iterate] = ()  # those of the program that gave z
@@ -275,8 +275,10 @@ class Optimiser:
         solution.attr = {"gap": self.gap}
         return solution
 
-    def refutes(self, held: cp.Variable) -> bool:
-        """Whether the best multipliers prove that no point is feasible where `held` is 0."""
+    def refutation(self, held: cp.Variable) -> dict[int, Any] | None:
+        """The best multipliers, if they prove that no point is feasible where `held` is 0."""
+        if self.lower <= 0:
+            return None
         own = [self.form.columns(held), *(term.own for term in self.terms)]
         z = cancelling(self.form, self.z, np.concatenate(own))
         slopes = z @ self.form.A
@@ -284,9 +286,10 @@ class Optimiser:
         for term, iterate in zip(self.terms, self._pricing, strict=True):
             least, left = term.least(iterate, slopes, abs(self.lower) / 10)
             if slopes[term.t] < 0 or np.abs(left).max() > OUTSIDE * slopes[term.t]:
-                return False
+                return None
             bound += least
-        return bool(bound > 1e-9 * np.abs(self.form.b) @ np.abs(z))
+        is_proof = bound > 1e-9 * np.abs(self.form.b) @ np.abs(z)
+        return self.form.solution(0 * slopes, z).dual_vars if is_proof else None
 
     def _judge(self, solved: Solved) -> float:
         """Update both ends of the bracket, and return the point's objective."""
