@@ -10,6 +10,8 @@ from .atoms import free_energy as free_energy
 from .batch import Results as Results
 from .batch import solve_many as solve_many
 from .comparison import compare as compare
+from .comparison import programs as programs
+from .conic.cbf import write_cbf as write_cbf
 from .foundations.errors import ConvergenceError as ConvergenceError
 from .foundations.errors import ModelError as ModelError
 from .foundations.errors import TooLargeError as TooLargeError

@@ -1,4 +1,4 @@
-"""Plot the time of each formulation, solver and start against the size of a random permanent.
+"""Plot the time of each formulation, tuned solver and start against the size of a random permanent.
 
 A hollow marker is a run that only confirmed its start. A run that missed its goal is left out.
 """
@@ -7,16 +7,14 @@ import sys
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 
 import betheopt as bo
 
 sizes = (4, 6) if "--quick" in sys.argv else (5, 10, 20, 40, 80)
 rng = np.random.default_rng(0)
-trials = pd.concat(
-    bo.compare(bo.models.permanent(rng.random((n, n))), max_seconds=5).to_frame().assign(n=n)
-    for n in sizes
-)
+models = {n: bo.models.permanent(rng.random((n, n))) for n in sizes}
+table = bo.compare(models, starts=("cold", "warm"), tuned=True, max_seconds=5)
+trials = table.to_frame().rename(columns={"model": "n"})
 solved, sweeps = trials[trials.status == "optimal"], trials[trials.method == "spa"]
 solvers = list(trials.solver.dropna().unique())
 

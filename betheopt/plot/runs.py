@@ -48,7 +48,7 @@ def convergence(result: Result, label: str | None = None, ax: Axes | None = None
 
 
 def performance_profile(
-    tables: "Iterable[Iterable[Trial]]",
+    tables: "Iterable[Trial] | Iterable[Iterable[Trial]]",
     cost: Literal["seconds", "solver_seconds", "iterations", "programs"] = "seconds",
     ax: Axes | None = None,
 ) -> Axes:
@@ -59,7 +59,7 @@ def performance_profile(
     only confirmed their start. The sum-product algorithm, which solves no program, is left out.
 
     Args:
-        tables: A result of `bo.compare` for each model, or some of its rows.
+        tables: A result of `bo.compare` or some of its rows, or one of those for each model.
         cost: The column to compare. A count of 0 is taken as 1.
         ax: The axes to draw on. None makes a new figure.
 
@@ -67,18 +67,19 @@ def performance_profile(
         The axes.
 
     Raises:
-        ModelError: If the cost is unknown, or no row is a cone solver's.
+        ModelError: If the cost is unknown, no row is a cone solver's, or two rows are for the
+            same run.
 
     Example:
         >>> import betheopt as bo
-        >>> models = [bo.models.permanent([[1, 2, 2], [2, 1, 3], [3, 2, x]]) for x in (1, 2)]
-        >>> tables = [bo.compare(model, "primal", "SCS") for model in models]
-        >>> [line.get_label() for line in bo.plot.performance_profile(tables).lines]
-        ['primal, SCS, cold', 'primal, SCS, warm (2 of 2 only confirmed)']
+        >>> models = {x: bo.models.permanent([[1, 2, 2], [2, 1, 3], [3, 2, x]]) for x in (1, 2)}
+        >>> table = bo.compare(models, "primal", ["CLARABEL", "SCS"])
+        >>> [line.get_label() for line in bo.plot.performance_profile(table).lines]
+        ['primal, CLARABEL, cold', 'primal, SCS, cold']
     """
     if cost not in (known := ("seconds", "solver_seconds", "iterations", "programs")):
         raise ModelError(f"cost must be one of {', '.join(known)}, not {cost!r}")
-    runs = [{trial[:3]: trial for trial in table if trial.solver} for table in tables]
+    runs = _by_model(tables)
     ways = list(dict.fromkeys(way for run in runs for way in run))
     if not ways:
         raise ModelError("a profile needs the trials of a cone solver, from bo.compare")
@@ -98,13 +99,25 @@ def performance_profile(
             "--" if way[2] == "warm" else "-",
             where="post",
             color=f"C{kinds.index(way[:2])}",
-            label=plain(", ".join(map(str, way)) + note),
+            label=plain(", ".join(filter(None, way)) + note),
         )
     ax.set(xscale="log", xlim=(1, end), ylim=(0, 1.03), ylabel="share of models solved")
     ax.set_xlabel(f"{cost.replace('_', ' ')}, as a multiple of the best")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.legend(loc="lower right", fontsize="small")
     return ax
+
+
+def _by_model(tables: Iterable[Any]) -> "list[dict[Any, Trial]]":
+    """For each model, its cone solvers' trials by their method, solver and start."""
+    models: dict[Any, dict[Any, Trial]] = {}
+    for k, table in enumerate(tables):
+        number, trials = (None, [table]) if hasattr(table, "solver") else (k, table)
+        for trial in trials:
+            own = models.setdefault((number, trial.model), {})
+            if trial.solver and own.setdefault(trial[:3], trial) is not trial:
+                raise ModelError(f"two rows are for {trial[:4]}; name the models, or list tables")
+    return list(models.values())
 
 
 def bounds(

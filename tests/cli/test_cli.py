@@ -138,7 +138,7 @@ def test_a_closed_pipe_and_a_narrow_encoding(run):
 def test_compare_lists_every_trial(run):
     _, data = run("compare birds.csv --table --json")
     values = [trial["value"] for trial in data["trials"]]
-    assert len(values) >= 9
+    assert len(values) >= 5
     assert values == pytest.approx([math.log(64 / 27)] * len(values))
 
 
