@@ -1,38 +1,74 @@
-"""Compare the installed cone solvers over the suite, and draw their performance profiles.
+"""The study of docs/comparing.md: the installed cone solvers over the suite, in about two minutes.
 
-No Newton step polishes the answers, so every digit is the solver's own.
+It prints shifted geometric means and draws performance profiles. With --write, it puts both in the
+manual.
 """
 
+import os
+import platform
+import re
 import sys
+from contextlib import suppress
+from pathlib import Path
 
+import cvxpy as cp
 import matplotlib.pyplot as plt
-import pandas as pd
+import numpy as np
 
 import betheopt as bo
 
-models = bo.models.suite(4 if "--quick" in sys.argv else 12)
-if "--quick" in sys.argv:
-    models = {name: models[name] for name in ("easy: permanent", "lattice: torus")}
-tables = {
-    name: bo.compare(model, tol=1e-6, polish=False, max_seconds=2) for name, model in models.items()
+QUICK = "--quick" in sys.argv
+SIZE, REPEATS, LIMIT = (4, 1, 0.5) if QUICK else (12, 3, 1.0)
+
+models = dict(list(bo.models.suite(SIZE).items())[: 1 if QUICK else None])
+problems = {"primal": {}, "dual": {}}
+for name, model in models.items():
+    for method, own in problems.items():
+        with suppress(bo.TooLargeError):  # The dual must list a matroid's bases.
+            programs = bo.programs(model, method, tol=1e-6, max_iters=10)
+            own |= {(name, "first"): programs[0], (name, "last"): programs[-1]}
+
+# No Newton step polishes a whole solve, so every digit is the solver's own.
+limits = {"repeats": REPEATS, "max_seconds": LIMIT}
+whole = {"methods": "primal", "tol": 1e-6, "polish": False} | limits
+studies = {
+    "Primal programs": bo.compare(problems["primal"], **limits),
+    "Dual programs": bo.compare(problems["dual"], **limits),
+    "Whole solves": bo.compare(models, **whole),
+    "Whole solves, tuned": bo.compare(models, tuned=True, **whole),
 }
 
-trials = pd.concat(table.to_frame().assign(model=name) for name, table in tables.items())
-trials = trials.dropna(subset="solver")
-solved = trials[trials.error.isna()]
-assert (solved.from_spa.abs() <= 2e-6 * solved.value.abs().clip(lower=1)).all()
-trials["work"] = [
-    row.status if pd.notna(row.error) else f"{row.iterations:.0f}{'*' * row.confirmed}"
-    for row in trials.itertuples()
-]
-print("Iterations over all programs. * marks a run that only confirmed its start.")
-for method, rows in trials.groupby("method", sort=False):
-    work = rows.pivot(index="model", columns=["solver", "start"], values="work")
-    work["cones", ""] = rows.groupby("model").cones.max().astype("Int64")
-    print(f"\n{method}\n{work.to_string()}")
 
-figure, axes = plt.subplots(1, 2, figsize=(12, 4.5), layout="constrained")
-for ax, start in zip(axes, ("cold", "warm"), strict=True):
-    rows = [[trial for trial in table if trial.start == start] for table in tables.values()]
-    bo.plot.performance_profile(rows, ax=ax).set_title(f"{start} start")
-plt.show()
+def shifted_mean(values, shift):
+    """The shift keeps the smallest values, which are mostly noise, from deciding the mean."""
+    return np.exp(np.log(values.astype(float) + shift).mean()) - shift
+
+
+lines = ["| Test | Solver | Solved | Milliseconds | Iterations |", "|---|---|--:|--:|--:|"]
+for title, table in studies.items():
+    runs = table.to_frame().dropna(subset="solver")
+    runs["solved"] = runs.error.isna()
+    solved = runs[runs.solved]
+    values = solved.groupby("model").value
+    assert (values.max() - values.min() <= 1e-5 * values.max().abs().clip(lower=1)).all()
+    runs["by_all"] = runs.groupby("model").solved.transform("all")
+    for solver, rows in runs.groupby("solver", sort=False):
+        seconds = shifted_mean(rows.solver_seconds.where(rows.solved, LIMIT), 0.01)
+        iterations = shifted_mean(rows.iterations[rows.by_all], 10)
+        cells = f"{rows.solved.sum()} of {len(rows)} | {1000 * seconds:.1f} | {iterations:.0f}"
+        lines.append(f"| {title} | {solver} {rows.version.iloc[0]} | {cells} |")
+machine = f"{os.cpu_count()} cores of {platform.machine()} {platform.system()}"
+report = "\n".join([*lines, "", f"Measured with CVXPY {cp.__version__}, on {machine}."])
+print(report)
+
+figure, axes = plt.subplots(1, 3, figsize=(13, 4), sharey=True, layout="constrained")
+for ax, (title, table) in zip(axes, studies.items(), strict=False):
+    bo.plot.performance_profile(table, "solver_seconds", ax).set_title(title)
+if "--write" in sys.argv:
+    docs = Path(__file__).parent.parent / "docs"
+    page = (docs / "comparing.md").read_text("utf-8")
+    page = re.sub(r"\| Test \|.*?\nMeasured with [^\n]*", report, page, flags=re.S)
+    (docs / "comparing.md").write_text(page, "utf-8")
+    figure.savefig(docs / "pictures/profiles.png", dpi=90)
+else:
+    plt.show()
