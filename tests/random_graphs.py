@@ -25,6 +25,18 @@ def diamond(frustrated=False):
     )
 
 
+def switches(counts, weights, clash=-np.inf):
+    """Switches of different groups are never both on. Returns the model, log Z and marginals."""
+    group, weights = np.repeat(np.arange(len(counts)), counts), np.array(weights, dtype=float)
+    pairs = np.argwhere(group[:, None] < group)
+    own = np.arange(len(group))[:, None], np.log(weights)[group, None] * [0, 1]
+    model = bo.FactorGraph([2] * len(group), log_factors=[own, (pairs, [[0, 0], [0, clash]])])
+    sums = (1 + weights) ** counts
+    z = sums.sum() - (len(counts) - 1)
+    on = (sums / z * weights / (1 + weights))[group]
+    return model, np.log(z), np.column_stack([1 - on, on])
+
+
 def cubic_triangle(c, box=LINE):
     """The model of Figure 2 in Ruozzi (2017)."""
     factors = [([[0], [1], [2]], lambda x: -(np.abs(x) ** 3)), (TRIANGLE, lambda x, y: c * x * y)]

@@ -58,6 +58,11 @@ def other_orders(graph: sp.csr_array, sizes: Ints) -> Iterator[Ints]:
         yield np.concatenate([first, start[~np.isin(start, first)]])
 
 
+def min_fill(edges: Ints, sizes: Ints) -> Order:
+    """One greedy order, for a graph so small that a search would cost more than it could save."""
+    return Order(*_eliminate(edges, sizes, np.arange(len(sizes)) / len(sizes), True))
+
+
 def _edges(graph: sp.csr_array) -> Ints:
     return np.column_stack(sp.triu(graph, 1).coords).astype(np.int64)
 

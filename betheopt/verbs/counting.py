@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, overload
 
 from betheopt.foundations.kinds import Kind
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from betheopt.stable.model.stable_model import StableModel
     from betheopt.verbs.types import Model
 
+Query = Sequence[Hashable] | Hashable
+
 
 @overload
 def exact(
@@ -27,7 +30,11 @@ def exact(
 ) -> StableExact: ...
 @overload
 def exact(
-    model: FactorGraph, marginals: bool = False, *, max_seconds: float | None = None
+    model: FactorGraph,
+    marginals: bool = False,
+    *,
+    query: Query = None,
+    max_seconds: float | None = None,
 ) -> GraphExact: ...
 @overload
 def exact(
@@ -43,6 +50,7 @@ def exact(
     model: Model,
     marginals: bool = False,
     *,
+    query: Query = None,
     max_seconds: float | None = None,
     accuracy: float | None = None,
 ) -> Exact:
@@ -57,6 +65,8 @@ def exact(
     Args:
         model: A real-stable model, a factor graph, a continuous model or a Gaussian model.
         marginals: Whether to find the marginals too. A continuous model always has them.
+        query: For a factor graph, some variables whose `joint` distribution is wanted. Tables that
+            sum to 1 and cannot affect it are skipped, as most of a Bayesian network's are.
         max_seconds: The limit on the predicted cost. None allows 60. It is nominal, so the same
             models are refused on every machine. For a continuous model it is the time after which
             no finer grid is begun, and admits wider models. Not for a Gaussian model.
@@ -68,7 +78,7 @@ def exact(
         An `Exact`, with `log_z`, which is -inf if Z = 0, and the `method` that was used. If the
         weights are whole, `count` is Z as an integer, unless that alone would be too slow to find.
         With `marginals`, a real-stable model adds `edge_marginals`, and a factor graph
-        `factor_marginals`.
+        `factor_marginals`. A `query` alone gives `joint` and no `count`.
 
     Raises:
         ModelError: If an option is bad, or does not apply to this kind of model.
@@ -85,15 +95,16 @@ def exact(
     """
     check_model(model, "exact")
     only_for(model, Kind.CONTINUOUS, accuracy=accuracy)
+    only_for(model, Kind.DISCRETE, query=query)
     limit = EXACT_SECONDS if max_seconds is None else max_seconds
     if model.kind is Kind.STABLE:
         import betheopt.stable.counting.plan as stable
 
         return stable.exact(model, marginals, max_seconds=limit)
     if model.kind is Kind.DISCRETE:
-        import betheopt.graphs.counting.elimination as discrete
+        import betheopt.graphs.counting.queries as discrete
 
-        return discrete.exact(model, marginals, max_seconds=limit)
+        return discrete.exact(model, marginals, query, max_seconds=limit)
     if model.kind is Kind.CONTINUOUS:
         import betheopt.graphs.continuous.quadrature as continuous
 

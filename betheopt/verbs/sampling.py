@@ -230,8 +230,8 @@ def true_marginals(
 
     The Bethe marginals only approximate these. Independent parts that are cheap to count are
     counted. The others are sampled: a real-stable model by Markov chains on cycles of exchanges,
-    and a factor graph as by `sample`. The errors come from the spread of independent runs, and the
-    work grows as 1 / atol².
+    and a factor graph by Gibbs chains or as by `sample`. The errors come from the spread of
+    independent runs, and the work grows as 1 / atol².
 
     Args:
         model: A real-stable model or a factor graph.
@@ -263,4 +263,8 @@ def true_marginals(
         import betheopt.stable.estimates.sampling as stable
 
         return stable.true_marginals(model, atol, rng, method=method)
+    if model.kind is Kind.DISCRETE:
+        import betheopt.graphs.estimates.marginals as discrete
+
+        return discrete.true_marginals(model, atol, rng, method=method)
     raise unsupported(model, "true_marginals", "bo.exact(model, marginals=True) gives them")

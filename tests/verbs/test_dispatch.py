@@ -31,7 +31,7 @@ IMPLEMENTATIONS = {
     "FactorGraph": {
         "solve": "graphs.programs.solve",
         "spa": "graphs.messages.spa",
-        "exact": "graphs.counting.elimination",
+        "exact": "graphs.counting.queries",
         "bounds": "graphs.estimates.bounds",
         "estimate": "graphs.estimates.sampling",
         "sample": "graphs.estimates.sampling",

@@ -1,11 +1,12 @@
 """Exact answers: one variable at a time if the tables are small, or else by contraction."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from betheopt.foundations.arrays import Floats, Ints
-from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import TooLargeError
 from betheopt.foundations.result import Exact, MaybeNone
 from betheopt.foundations.settings import EXACT_SECONDS
@@ -30,6 +31,8 @@ class GraphExact(Exact):
 
     Attributes:
         factor_marginals: The true marginal of each factor, if marginals were asked for.
+        joint: The distribution of the variables of `query`, with an axis for each. If the model
+            has names, it is a pandas Series, with a level of its index for each.
 
     Example:
         >>> import betheopt as bo
@@ -40,26 +43,23 @@ class GraphExact(Exact):
     """
 
     factor_marginals: FactorMarginals | MaybeNone = None
+    joint: Any = None
+
+    def lines(self) -> Iterator[str]:
+        yield from super().lines()
+        if self.joint is not None:
+            yield str(self.joint)
 
 
-def exact(
-    model: FactorGraph, marginals: bool = False, max_seconds: float = EXACT_SECONDS
-) -> GraphExact:
-    """The true partition function Z = Σ_x Π_a f_a(x_a) of a factor graph.
-
-    The variables are summed out in an order that keeps the tables small. The cost is exponential
-    in the graph's treewidth, not in its size.
-
-    See `betheopt.exact` for the options.
-    """
-    max_seconds = checked_seconds(max_seconds)
+def whole_sum(model: FactorGraph, marginals: bool, max_seconds: float) -> GraphExact:
+    """`exact` without a query."""
     try:
         core = presolved(model)
     except Infeasible:
         count = 0 if model.whole else None
         return GraphExact(log_z=-math.inf, count=count, method="arc consistency")
     eager = core.size <= _MAX_EAGER
-    log_z, beliefs, tables = summed_out(core, marginals, marginals and eager, max_seconds)
+    log_z, beliefs, tables = summed_out(core, marginals, eager * len(core.flat.parent), max_seconds)
     count, found = None, {}
     if model.whole and log_z < _LOG_LARGEST_ROUNDED:
         count = round(math.exp(log_z))
@@ -81,11 +81,11 @@ def exact(
 def summed_out(
     core: Core,
     marginals: bool = False,
-    factors: bool = False,
+    factors: int = 0,
     max_seconds: float = EXACT_SECONDS,
     max_table: float = MAX_TABLE,
 ) -> tuple[float, Floats | None, Floats | None]:
-    """log Z and, if asked for and Z > 0, the marginals of the states and of the factors."""
+    """log Z and, if asked for and Z > 0, the marginals of the states and of so many `factors`."""
     passes = _PASSES if marginals else 1
     budget = 1e9 * max_seconds / passes if core.cycles.any() else math.inf
     if elimination := _buckets(core, budget, max_table):
@@ -136,6 +136,6 @@ def _buckets(
 
 def _factor_marginals(model: FactorGraph, max_seconds: float) -> list[Floats]:
     core = presolved(model)
-    _, beliefs, tables = summed_out(core, True, True, max_seconds)
+    _, beliefs, tables = summed_out(core, True, len(core.flat.parent), max_seconds)
     assert beliefs is not None and tables is not None
     return core.factor_marginals(tables, beliefs)

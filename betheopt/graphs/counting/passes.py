@@ -70,11 +70,11 @@ class Elimination:
         _upward(self.tree, self.values, self.weights, self.levels, self.work)
         return self.value
 
-    def downward(self, factors: bool = False) -> tuple[Floats, Floats]:
-        """The marginals of the states and, if asked for, of the factors, each laid end to end."""
+    def downward(self, factors: int = 0) -> tuple[Floats, Floats]:
+        """The marginals of the states and of the first so many factors, each laid end to end."""
         tree, count, end = self.tree, len(self.tree.order), self.tree.belief_start[-1]
         if factors:
-            self.beliefs = np.empty(end + tree.table_size[count : tree.first_message].sum())
+            self.beliefs = np.empty(end + tree.table_size[count : count + factors].sum())
         _downward(tree, self.values, self.weights, self.beliefs, factors, self.work)
         return self.beliefs[: tree.sizes.sum()].copy(), self.beliefs[end:].copy()
 
@@ -282,13 +282,11 @@ def believe(
 
 
 @leaf_kernel
-def hand_down(
-    tree: BucketTree, cluster: int, beliefs: Floats, factors: bool, work: Scratch
-) -> None:
-    """Project `work.joint` on the variable, the incoming messages, and maybe the factors."""
+def hand_down(tree: BucketTree, cluster: int, beliefs: Floats, factors: int, work: Scratch) -> None:
+    """Project `work.joint` on the variable, the incoming messages, and the first `factors`."""
     for table in tree.terms[tree.term_start[cluster] : tree.term_start[cluster + 1]]:
         is_message = table >= tree.first_message and (table - tree.first_message) % 2 == 0
-        if factors or is_message or table < len(tree.order):
+        if is_message or table < len(tree.order) + factors:
             project(tree, cluster, table, beliefs, work)
 
 
@@ -300,7 +298,7 @@ def _upward(tree: BucketTree, values: Floats, weights: Floats, out: Floats, work
 
 @leaf_kernel
 def _downward(
-    tree: BucketTree, values: Floats, weights: Floats, beliefs: Floats, factors: bool, work: Scratch
+    tree: BucketTree, values: Floats, weights: Floats, beliefs: Floats, factors: int, work: Scratch
 ) -> None:
     for cluster in range(len(weights) - 1, -1, -1):
         believe(tree, cluster, values, weights[cluster], beliefs, work)

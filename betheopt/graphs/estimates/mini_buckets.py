@@ -18,6 +18,7 @@ from scipy.special import entr
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.kernels import leaf_kernel
 from betheopt.foundations.ordering import other_orders
 from betheopt.foundations.progress import progress
@@ -122,6 +123,7 @@ def until_settled(gains: Iterator[float], tree: BucketTree, budget: float) -> fl
             best = max(best, value)
             if not abs(value - last) > _SETTLED * tree.split.sum():
                 break
+            check_time()
             last = value
             advance()
     return best
@@ -331,4 +333,4 @@ def _downward(
                     row = work.joint[state * len(rest) :]
                     for entry in range(len(rest)):
                         row[entry] = chances[state] * rest[entry]
-            hand_down(tree, cluster, beliefs, False, work)
+            hand_down(tree, cluster, beliefs, 0, work)

@@ -4,23 +4,26 @@ Arrays have a column for each particle. The islands of one call lie side by side
 of one particle fill the vector lanes. They share nothing but a stream of random numbers.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, offsets, owners
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.kernels import kernel, leaf_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.graphs.counting.buckets import BucketTree
 from betheopt.graphs.counting.passes import LOWEST, TINY, Elimination, locate
+from betheopt.graphs.model.flat import Group
 from betheopt.graphs.presolve.core import Core
 
 _LANES = 64
 _SPREAD = 0.2  # the standard deviation of the log-weights that one rise is to cause
 _LARGEST = 1e7  # a log-weight whose round-off would spoil the running sums of log f
-_MOST_COST = 3e7  # nanoseconds for one particle
+_PENALTY = 10.0  # by how much a zero is worse than any other entry, while it is only a penalty
 
 
 class Population(NamedTuple):
@@ -210,55 +213,80 @@ def _descend(
         count += 1
 
 
-def tempered(core: Core, buckets: Elimination) -> Proposal | None:
+class Gibbs:
+    """Sweeps that draw each variable afresh given the others, in many particles at once.
+
+    Attributes:
+        cost: The nominal nanoseconds of one sweep of one particle.
+    """
+
+    def __init__(self, core: Core, tree: BucketTree, log_tables: Floats) -> None:
+        flat, variables = core.flat, np.arange(len(core.free) + 1)
+        tables = variables[-1] + flat.leg_factor[flat.incident]
+        tables = np.insert(tables, flat.incident_start[:-1], variables[:-1])
+        values = np.append(flat.unary, log_tables)
+        self.arrays = tree, values, flat.incident_start + variables, tables
+        reads = np.square(np.diff(flat.leg_start)).sum()
+        self.cost = float(0.3 * reads + (0.7 * core.degrees + 5) @ tree.sizes)
+
+    def averages(self, sweeps: int, job: tuple[Ints, Ints]) -> Floats:
+        """Each chain's mean chance of each state. `job` has a column for each, and a seed."""
+        states, seed = job
+        sizes, chains = self.arrays[0].sizes, states.shape[1]
+        particles = _population(sizes, seed, chains)._replace(states=states)
+        chances = np.zeros((sizes.sum(), chains))
+        for _ in range(sweeps):
+            check_time()
+            _sweep(*self.arrays, 1.0, particles, np.zeros(chains), chances)
+        return np.divide(chances, sweeps, dtype=np.float32)
+
+
+def tempered(core: Core, tree: BucketTree, work: float) -> Proposal | None:
     """Particles that follow f^β by Gibbs sampling while β rises from 0 to 1.
 
     At each rise a weight gains f^Δβ (Neal 2001; Hukushima and Iba 2003). This needs no small
-    tables, so it suits dense models. A pilot fixes the temperatures. None if the model has zeros,
-    or needs too many of them.
+    tables, so it suits dense models. A zero counts as a penalty until the end, so that it parts no
+    modes while β is small. A pilot fixes the temperatures. None if that would take over `work`.
     """
-    flat, tree, count = core.flat, buckets.tree, len(core.free)
-    tables = np.insert(
-        count + flat.leg_factor[flat.incident], flat.incident_start[:-1], range(count)
-    )
-    model = tree, buckets.values, flat.incident_start + np.arange(count + 1), tables
-    reads = np.square(np.diff(flat.leg_start)).sum()
-    sweep_cost = float(0.3 * reads + (0.7 * core.degrees + 5) @ tree.sizes)
+    zeros = np.flatnonzero(core.flat.spread == np.inf) + len(core.free)
+    penalty, lowest = -3 * core.magnitude - _PENALTY, core.argmax(core.flat.unary)
+    gibbs, unrecorded = Gibbs(core, tree, core.flat.log_tables.clip(penalty)), np.empty((0, 0))
     # A model of n variables needs at least about √n / _SPREAD temperatures.
-    if (
-        core.has_zeros
-        or core.magnitude > _LARGEST
-        or sweep_cost * np.sqrt(count) / _SPREAD > _MOST_COST
-    ):
+    if core.magnitude > _LARGEST or _LANES * gibbs.cost * np.sqrt(len(lowest)) / _SPREAD > work:
         return None
-    lowest = core.argmax(flat.unary)
+    soft = (Group(s, logs.clip(penalty) if s.shape[1] > 1 else logs) for s, logs in core.groups)
+    first = sum(group.log_weight(lowest) for group in soft)
 
     def begin(seeds: Ints, size: int) -> tuple[Population, Floats]:
         particles = _population(tree.sizes, seeds, size)
         particles.states[:] = lowest[:, None]
-        energies = np.full(len(particles.weights), core.log_weight(lowest))
-        _sweep(*model, TINY, particles, energies)  # Unlike 0, this power keeps dead states dead.
+        energies = np.full(len(particles.weights), first)
+        # Unlike 0, this power keeps dead states dead.
+        _sweep(*gibbs.arrays, TINY, particles, energies, unrecorded)
         return particles, energies
 
     (pilot, energies), powers = begin(np.zeros(1, dtype=np.int64), _LANES), [0.0]
     while powers[-1] < 1:
-        if len(powers) * sweep_cost > _MOST_COST:
+        check_time()
+        if _LANES * len(powers) * gibbs.cost > work:
             return None
         powers.append(min(powers[-1] + _SPREAD / max(energies.std(), 1.0), 1.0))
-        _sweep(*model, powers[-1], pilot, energies)
+        _sweep(*gibbs.arrays, powers[-1], pilot, energies, unrecorded)
 
     def run(seeds: Ints, size: int, record: bool) -> Islands:
         particles, energies = begin(seeds, size)
-        _anneal(*model, np.array(powers), particles, energies)
+        for before, power in pairwise(powers):
+            check_time()
+            np.multiply(energies, power - before, out=particles.logs)
+            _reweigh(particles, tree.order)
+            energies = energies[particles.parents]
+            _sweep(*gibbs.arrays, power, particles, energies, unrecorded)
+        _kill(tree, gibbs.arrays[1], zeros, penalty, particles)
         return particles.islands(record)
 
-    return Proposal(
-        run,
-        cost=len(powers) * sweep_cost,
-        memory=_particle_bytes(tree.sizes),
-        log_scale=float(np.log(core.sum_by_variable(core.alive.astype(float))).sum()),
-        lanes=_LANES,
-    )
+    log_count = float(np.log(core.sum_by_variable(core.alive.astype(float))).sum())
+    cost = len(powers) * gibbs.cost
+    return Proposal(run, cost, _particle_bytes(tree.sizes), log_count, lanes=_LANES)
 
 
 @kernel
@@ -270,13 +298,19 @@ def _sweep(
     power: float,
     particles: Population,
     energies: Floats,
+    chances: Floats,
 ) -> None:
-    """Draw each variable afresh given the others, and keep each particle's log f up to date."""
+    """One Gibbs sweep. It keeps each particle's log f up to date, and adds to any `chances`."""
     sums, themselves = np.empty_like(particles.scores), np.arange(len(energies))
     for variable in range(len(tree.order)):
         _score(tree, values, tables[start[variable] : start[variable + 1]], variable, particles)
         totals, states = sums[: tree.sizes[variable]], particles.states[variable]
         _accumulate(particles.scores[: len(totals)], power, totals, particles.logs)
+        for state in range(len(totals) if len(chances) else 0):
+            row, before = chances[tree.belief_start[variable] + state], totals[state - 1]
+            for particle in range(len(row)):
+                own = totals[state, particle] - (before[particle] if state else 0.0)
+                row[particle] += own / totals[-1, particle]
         for particle in range(len(states)):
             energies[particle] -= particles.scores[states[particle], particle]
         _choose(totals, themselves, states, particles.totals, particles.stream)
@@ -285,19 +319,14 @@ def _sweep(
 
 
 @kernel
-def _anneal(
-    tree: BucketTree,
-    values: Floats,
-    start: Ints,
-    tables: Ints,
-    powers: Floats,
-    particles: Population,
-    energies: Floats,
+def _kill(
+    tree: BucketTree, values: Floats, tables: Ints, penalty: float, particles: Population
 ) -> None:
-    for step in range(1, len(powers)):
-        for particle in range(len(energies)):
-            particles.logs[particle] = (powers[step] - powers[step - 1]) * energies[particle]
-        _reweigh(particles, tree.order)
-        for particle in range(len(energies)):  # Every parent has kept its own place.
-            energies[particle] = energies[particles.parents[particle]]
-        _sweep(tree, values, start, tables, powers[step], particles, energies)
+    """Give no weight to the particles that still meet a `penalty` in one of some tables."""
+    particles.logs[:] = 0.0
+    for table in tables:
+        locate(tree, table, -1, particles.states, particles.places)
+        for particle in range(len(particles.logs)):
+            if values[tree.value_start[table] + particles.places[particle]] == penalty:
+                particles.logs[particle] = -np.inf
+    _reweigh(particles, tree.order)

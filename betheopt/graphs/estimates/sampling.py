@@ -1,41 +1,27 @@
-"""`estimate` and `sample` for factor graphs: choose a way to move particles, and check it.
-
-An error bar cannot show weight that no particle met. Guided weights never exceed the upper bound,
-so if that is near, enough particles rule this out. If it is far, two unrelated methods are tried,
-and the answer must not fall below what either has seen, nor below the lower bound.
-"""
+"""`estimate` and `sample` for factor graphs, by sequential Monte Carlo."""
 
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, Seed, as_count
+from betheopt.foundations.arrays import Ints, Seed
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.frames import is_pandas
 from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
-from betheopt.foundations.montecarlo.sampler import Job, Proposal, Sampler, generator
+from betheopt.foundations.montecarlo.sampler import Job, generator
 from betheopt.foundations.montecarlo.samples import Samples, checked_size, draw
-from betheopt.graphs.counting.contraction import MAX_TABLE, NO_WEIGHT
 from betheopt.graphs.counting.elimination import summed_out
-from betheopt.graphs.counting.passes import Elimination
-from betheopt.graphs.estimates.bounds import EXACT_SECONDS, lower_end
-from betheopt.graphs.estimates.mini_buckets import mini_buckets
-from betheopt.graphs.estimates.particles import guided, state_type, tempered
+from betheopt.graphs.estimates.bounds import EXACT_SECONDS
+from betheopt.graphs.estimates.modes import Guide, Task
+from betheopt.graphs.estimates.particles import state_type
 from betheopt.graphs.model.factor_graph import FactorGraph
-from betheopt.graphs.presolve.core import Core, presolved
+from betheopt.graphs.presolve.core import presolved
 from betheopt.graphs.presolve.support import Infeasible
-
-# Nominal nanoseconds.
-_GUIDE_WORK, _LOWER_WORK = 2e9, 2e8
-_GLANCE_WORK, _TRIAL_WORK = 5e7, 3e9
-_TRIAL_ISLANDS = 16
-_NEAR = 7.0  # a gap below the upper bound that enough particles can make up for
-_SIGHTINGS = 5  # expected of any region whose share of Z is `rtol`
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -92,14 +78,6 @@ class GraphSamples(Samples):
         return self.model.by_variable(np.concatenate([np.empty(0), *shares]))
 
 
-class _Choice(NamedTuple):
-    """The proposals to use, the best first; a floor under log Z; and the gap, if that is near."""
-
-    proposals: list[Proposal]
-    lower: float = -math.inf
-    gap: float = -math.inf
-
-
 def estimate(
     model: FactorGraph,
     rtol: float = 0.01,
@@ -114,25 +92,21 @@ def estimate(
 
     See `betheopt.estimate` for the options.
     """
-    rng = generator(rng, max_particles, rtol)
+    rng, errors = generator(rng, max_particles, rtol), []
     try:
-        core = presolved(model)
+        core, task = presolved(model), Task(Job.estimating(rtol), rtol, rng, max_particles)
         if max_table is None:
             with suppress(TooLargeError):
                 return _exactly(summed_out(core, max_seconds=EXACT_SECONDS)[0])
-        buckets = _guide(core, max_table)
-        if not buckets.tree.split.any():
-            return _exactly(buckets.value)
-        choice, errors = _choose(core, buckets, rng), []
+        if (guide := Guide.of(core, task, max_table).improved()).sampler.proposal.is_exact:
+            return _exactly(guide.buckets.value)
+        for sampler, lower in guide.trusted_samplers():
+            try:
+                return estimate_z(sampler, rtol, lower)
+            except ConvergenceError as error:
+                errors.append(error)
     except Infeasible:
         return _exactly(-math.inf)
-    for proposal in choice.proposals:
-        sampler = Sampler([proposal], rng, max_particles, Job.estimating(rtol))
-        sampler.variance = max(sampler.variance, _SIGHTINGS * rtol * math.exp(choice.gap))
-        try:
-            return estimate_z(sampler, rtol, choice.lower)
-        except ConvergenceError as error:
-            errors.append(error)
     raise ConvergenceError(f"{errors[0]}. A larger max_table also helps", errors[0].result)
 
 
@@ -152,57 +126,19 @@ def sample(
     """
     sizes, rng = model.cardinalities, generator(rng, max_particles)
     size = checked_size(size, len(sizes) * state_type(sizes).itemsize)
+    task = Task(Job.drawing(size), min(size**-0.5, 0.1), rng, max_particles)
     try:
-        core = presolved(model)
-        choice = _choose(core, _guide(core, max_table), rng)
+        guide = Guide.of(presolved(model), task, max_table).improved()
+        sampler, lower = next(guide.trusted_samplers())
     except Infeasible as reason:
         raise ModelError(f"no configuration has positive weight. {reason}") from None
-    sampler = Sampler(choice.proposals[:1], rng, max_particles, Job.drawing(size))
     log_weights, states = draw(sampler, size)
-    log_mean, spread = _mean(log_weights)
-    if log_mean + 6 * max(spread, size**-0.5) < choice.lower:
+    weights = np.exp(log_weights - (peak := log_weights.max()))
+    error = max(weights.std() / weights.mean(), 1) / math.sqrt(size)
+    if peak + math.log(weights.mean()) + 6 * error < lower:
         raise ConvergenceError("the particles missed most of the weight; try a larger max_table")
     return GraphSamples(model=model, log_weights=log_weights, states=states)
 
 
 def _exactly(log_z: float) -> Estimate:
     return Estimate(log_z=log_z, stderr=0.0, size=0, ess=0.0)
-
-
-def _guide(core: Core, max_table: int | None) -> Elimination:
-    room = MAX_TABLE if max_table is None else min(as_count(max_table, "max_table"), MAX_TABLE)
-    buckets, upper = mini_buckets(core, room, _GUIDE_WORK, fill=max_table is not None)
-    if upper == -math.inf:
-        raise Infeasible(NO_WEIGHT)
-    return buckets
-
-
-def _choose(core: Core, buckets: Elimination, rng: np.random.Generator) -> _Choice:
-    first = guided(buckets)
-    if first.is_exact:
-        return _Choice([first])
-    lower = lower_end(core, buckets, _LOWER_WORK)[0]
-    gap = buckets.value - max(_trial(first, _GLANCE_WORK, rng)[0], lower)
-    if gap < _NEAR:
-        return _Choice([first], lower, gap)
-    if (second := tempered(core, buckets)) is None:
-        return _Choice([first], lower)
-    trials = {proposal: _trial(proposal, _TRIAL_WORK, rng) for proposal in (first, second)}
-    seen = (mean + math.log1p(-3 * error) for mean, error in trials.values() if 3 * error < 1)
-    return _Choice(sorted(trials, key=lambda proposal: trials[proposal][1]), max([lower, *seen]))
-
-
-def _trial(proposal: Proposal, work: float, rng: np.random.Generator) -> tuple[float, float]:
-    """A rough estimate of log Z and its standard error, from about so much work."""
-    sampler = Sampler([proposal], rng, max_particles=math.ceil(work))
-    size = int(np.clip(work / (_TRIAL_ISLANDS * proposal.cost), 1, sampler.largest))
-    logs = sampler.run(_TRIAL_ISLANDS, size, lambda islands: islands.log_z[:, 0])
-    return _mean(np.concatenate(logs) + proposal.log_scale)
-
-
-def _mean(logs: Floats) -> tuple[float, float]:
-    """The logarithm of the mean of exp(logs), and the relative standard error of that mean."""
-    if (peak := logs.max()) == -math.inf:
-        return -math.inf, math.inf
-    weights = np.exp(logs - peak)
-    return peak + math.log(weights.mean()), weights.std() / weights.mean() / math.sqrt(len(logs))

@@ -31,7 +31,7 @@ def extreme_states(core: Core) -> tuple[Ints, Ints]:
     rank = np.where(core.alive, np.arange(len(core.alive)), np.nan)
     low = np.fmin.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
     high = np.fmax.reduceat(rank, core.first_state).astype(np.int64) - core.first_state
-    flips = core.attractiveness.flips if core.attractiveness else False
+    flips = False if core.attractiveness.flips is None else core.attractiveness.flips
     return np.where(flips, low, high), np.where(flips, high, low)
 
 

@@ -46,7 +46,6 @@ class FactorGraph:
 
     Attributes:
         names: The names of the variables and states, by which results are given.
-        groups: All factors, as `Group(scopes, log_tables)`. Single factors are stacked by shape.
 
     Raises:
         ModelError: If a table does not fit its scope, or a weight is negative or not finite.
@@ -65,8 +64,9 @@ class FactorGraph:
     kind: ClassVar[Literal[Kind.DISCRETE]] = Kind.DISCRETE
     names: Names
     cardinalities: Ints
-    groups: tuple[Group, ...]
-    _stacks: tuple[GivenGroup, ...]  # in the order of `groups`, with any empty ones among them
+    # A conditioned model is its prior and some likelihoods, so that a query copies no tables.
+    _prior: "FactorGraph | None" = None
+    _evidence: tuple[tuple[int, Floats], ...] = ()
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class FactorGraph:
         names, by_name = Names(cardinalities, labels), isinstance(cardinalities, Mapping)
         stacks = [*stacks_of(factors, names, False, by_name)]
         stacks += stacks_of(log_factors, names, True, by_name, _item_count(stacks))
-        vars(self).update(vars(_assembled(names, stacks)))
+        vars(self).update(vars(_assembled(names, _stacks=tuple(stacks))))
 
     def __repr__(self) -> str:
         factors = sum(len(group.scopes) for group in self.groups)
@@ -94,9 +94,24 @@ class FactorGraph:
         return {name: value for name, value in vars(self).items() if name != "flat"}
 
     @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """All factors, as `Group(scopes, log_tables)`. Single factors are stacked by shape."""
+        return tuple(Group(*map(frozen, s.group)) for s in self._stacks if len(s.group.scopes))
+
+    @cached_property
     def flat(self) -> Flat:
         """The same model in the flat arrays that kernels read."""
-        return flatten(self.cardinalities, self.groups)
+        if self._prior is None:
+            return flatten(self.cardinalities, self.groups)
+        flat = self._prior.flat
+        unary = flat.unary.copy()
+        for i, weights in self._evidence:
+            own = unary[flat.state_start[i] : flat.state_start[i + 1]]
+            if weights.dtype == bool:
+                own[~weights] = -np.inf
+            else:
+                own += log_of_weights(weights, None, "evidence")
+        return flat._replace(unary=unary)
 
     @property
     def labels(self) -> tuple[Hashable, ...] | None:
@@ -165,14 +180,9 @@ class FactorGraph:
         if not (isinstance(evidence, Mapping) or is_pandas(evidence, "Series")):
             raise ModelError(f"evidence must be a dict by variable, not {type(evidence).__name__}")
         seen = {self.names.number(label): value for label, value in evidence.items()}
-        factors = [([i], self.names.likelihoods(i, value)) for i, value in seen.items()]
-        try:
-            extra = [*stacks_of(factors, self.names, False, False, _item_count(self._stacks))]
-        except ModelError:
-            for (i,), table in factors:  # Again, to name the variable at fault.
-                log_of_weights(table, None, f"evidence[{self.names.label(i)!r}]")
-            raise
-        return _assembled(self.names, [*self._stacks, *extra])
+        likelihoods = [(i, self.names.likelihoods(i, value)) for i, value in seen.items()]
+        prior = self._prior or self
+        return _assembled(self.names, _prior=prior, _evidence=(*self._evidence, *likelihoods))
 
     def with_weights(
         self, weights: Tables | None = None, *, log_weights: Tables | None = None
@@ -204,7 +214,7 @@ class FactorGraph:
                 if single
                 else stack_of(scopes, own[0], self.names, in_logs, items[0])
             )
-        return _assembled(self.names, stacks)
+        return _assembled(self.names, _stacks=tuple(stacks))
 
     def variable(self) -> "Beliefs":
         """CVXPY variables for the beliefs: `b[i]` of a variable, and `b.factor(a)` of a factor.
@@ -230,7 +240,7 @@ class FactorGraph:
         stacks = [
             GivenGroup(group, np.array([item]), whole=whole) for item, group in enumerate(groups)
         ]
-        return _assembled(names, stacks)
+        return _assembled(names, _stacks=tuple(stacks))
 
     def locate(self, factor: Any) -> tuple[int, int, list[int]]:
         """The group and the row of a factor, and the axis of its table for each of its variables.
@@ -270,6 +280,13 @@ class FactorGraph:
         return {key: a for a, s in reversed([*enumerate(self.scopes)]) for key in (s, frozenset(s))}
 
     @cached_property
+    def _stacks(self) -> tuple[GivenGroup, ...]:
+        """The `groups` and any empty ones. Models without evidence have them from the start."""
+        prior = self._prior._stacks if self._prior else ()
+        factors = [([i], weights) for i, weights in self._evidence]
+        return *prior, *stacks_of(factors, self.names, False, False, _item_count(prior))
+
+    @cached_property
     def _places(self) -> Ints:
         """The group and row of each factor, in the order given."""
         items = [np.broadcast_to(s.items, len(s.group.scopes)) for s in self._stacks]
@@ -294,11 +311,9 @@ class FactorGraph:
         return [as_array(table, f"the table of factor {a}") for a, table in enumerate(given)]
 
 
-def _assembled(names: Names, stacks: Sequence[GivenGroup]) -> FactorGraph:
+def _assembled(names: Names, **fields: Any) -> FactorGraph:
     model = object.__new__(FactorGraph)
-    groups = tuple(Group(*map(frozen, stack.group)) for stack in stacks if len(stack.group.scopes))
-    sizes = frozen(names.sizes)
-    vars(model).update(names=names, cardinalities=sizes, groups=groups, _stacks=tuple(stacks))
+    vars(model).update(names=names, cardinalities=frozen(names.sizes), **fields)
     return model
 
 
@@ -345,12 +360,5 @@ class FactorMarginals(Sequence[Floats]):
 
     def series(self, key: Any) -> "pd.Series":
         """The same marginal as `self[key]`, indexed by the names of its variables' states."""
-        import pandas as pd
-
-        (group, row, axes), marginal, names = self.model.locate(key), self[key], self.model.names
-        scope = self.model.groups[group].scopes[row, axes].tolist()
-        if not scope:
-            return pd.Series(marginal.ravel())
-        levels = [pd.Index(names.states_of(variable), tupleize_cols=False) for variable in scope]
-        index = pd.MultiIndex.from_product(levels, names=[*map(names.label, scope)])
-        return pd.Series(marginal.ravel(), index)
+        group, row, axes = self.model.locate(key)
+        return self.model.names.series(self.model.groups[group].scopes[row, axes], self[key])

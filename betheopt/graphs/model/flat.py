@@ -10,7 +10,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners, ran
 from betheopt.foundations.kernels import kernel, leaf_kernel
 from betheopt.foundations.sparse import selection
 
-_UNSET = np.empty(0)  # until `with_tables` is called
+_UNSET = np.empty(0)  # A bucket tree reads only the scopes and the log-tables.
 _FEWEST_BANDED = 64  # entries; a smaller table is multiplied as quickly in full
 
 
@@ -49,16 +49,16 @@ class Flat(NamedTuple):
     unary: Floats  # the sum of the log-tables of one variable; -inf marks a dead state
     leg_start: Ints  # by factor
     leg_variable: Ints
-    leg_factor: Ints
-    message_start: Ints  # by leg
-    incident_start: Ints  # by variable, into `incident`
-    incident: Ints  # legs
-    schedule: Ints  # the factors in breadth-first order, part by part
-    part_start: Ints  # into `schedule`
-    variable_part: Ints
-    parent: Ints  # by factor, the leg through which the search reached it
-    table_size: Ints
-    counting: Floats  # by factor, the weight of its entropy: 1 for Bethe's
+    leg_factor: Ints = _UNSET
+    message_start: Ints = _UNSET  # by leg
+    incident_start: Ints = _UNSET  # by variable, into `incident`
+    incident: Ints = _UNSET  # legs
+    schedule: Ints = _UNSET  # the factors in breadth-first order, part by part
+    part_start: Ints = _UNSET  # into `schedule`
+    variable_part: Ints = _UNSET
+    parent: Ints = _UNSET  # by factor, the leg through which the search reached it
+    table_size: Ints = _UNSET
+    counting: Floats = _UNSET  # by factor, the weight of its entropy: 1 for Bethe's
     table_start: Ints = _UNSET  # by factor, into the next two; shared tables are stored once
     log_tables: Floats = _UNSET
     tables: Floats = _UNSET  # exp(log_table - peak)

@@ -1,12 +1,21 @@
 """The user's names for variables and states, and the numbers that stand for them."""
 
+import re
 from collections.abc import Hashable, Iterable, KeysView, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Ints, as_integers, offsets, refuse
+from betheopt.foundations.arrays import (
+    Floats,
+    Ints,
+    as_array,
+    as_integers,
+    log_of_weights,
+    offsets,
+    refuse,
+)
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.frames import is_pandas
 
@@ -94,12 +103,18 @@ class Names:
             if state in states:
                 return states.index(state)
             if type(state) is int and 0 <= state < size and {*map(type, states)} == {str}:
-                return state
+                # Among names such as "1", "2" and "5+", a number looks like a name.
+                if states[state] == str(state) or not any(map(_is_number, states)):
+                    return state
+                raise ModelError(
+                    f"the states of {self.label(variable)!r} are named by numbers, so {state} may "
+                    f"be a name or a place; give the name as text, such as {states[state]!r}"
+                )
         shown = ", ".join([*map(repr, states[:_SHOWN_STATES])] + ["..."] * (size > _SHOWN_STATES))
         known = f"0 to {size - 1}" if self.states is None else shown
         raise ModelError(f"variable {self.label(variable)!r} has states {known}, not {state!r}")
 
-    def likelihoods(self, variable: int, evidence: Any) -> Any:
+    def likelihoods(self, variable: int, evidence: Any) -> Floats:
         """A weight for each state, from one state, or from weights in order or by state."""
         size = self.sizes[variable]
         if isinstance(evidence, Mapping) or is_pandas(evidence, "Series"):
@@ -114,7 +129,10 @@ class Names:
                 f"variable {self.label(variable)!r} needs a likelihood for each of its {size} "
                 f"states, but has {len(evidence)}"
             )
-        return evidence
+        weights = as_array(evidence, name := f"evidence[{self.label(variable)!r}]").copy()
+        if log_of_weights(weights, None, name).ndim > 1:
+            raise ModelError(f"{name} must have one number for each state")
+        return weights
 
     def state_numbers(self, configuration: Any) -> Ints:
         """The inverse of `configuration`, for one state of each variable."""
@@ -147,6 +165,17 @@ class Names:
         named_columns = map(pd.Categorical.from_codes, states.T, map(_index, self.states))
         return pd.DataFrame(dict(enumerate(named_columns))).set_axis(_index(self.labels), axis=1)
 
+    def series(self, scope: Ints, table: Floats) -> Any:
+        """A table over some variables as a pandas Series, indexed by the names of their states."""
+        import pandas as pd
+
+        levels = [_index(self.states_of(i), self.label(i)) for i in scope]
+        if len(levels) < 2:
+            return pd.Series(table.ravel(), *levels)
+        codes, labels = np.indices(table.shape).reshape(len(scope), -1), map(self.label, scope)
+        index = pd.MultiIndex(levels, list(codes), names=list(labels), verify_integrity=False)
+        return pd.Series(table.ravel(), index)
+
     def by_variable(self, values: Floats) -> Any:
         """One value for each state, in rows: an array if it can be, or a list, or a dict."""
         sizes = self.sizes
@@ -170,10 +199,14 @@ def is_list(value: Any) -> bool:
     return np.iterable(value) and hasattr(value, "__len__") and not isinstance(value, str | bytes)
 
 
-def _index(names: Sequence[Hashable]) -> Any:
+def _is_number(name: Any) -> bool:
+    return re.fullmatch(r"\s*[-+]?\d+(\.\d*)?\s*", name) is not None
+
+
+def _index(names: Sequence[Hashable], name: Hashable = None) -> Any:
     import pandas as pd
 
-    return pd.Index(names, tupleize_cols=False)
+    return pd.Index(names, name=name, tupleize_cols=False)
 
 
 def _distinct(names: Iterable[Any], count: int, what: str) -> tuple[Hashable, ...]:

@@ -16,7 +16,7 @@ from betheopt.graphs.model.flat import Flat, Group
 from betheopt.graphs.model.supermodularity import Attractiveness, classify
 from betheopt.graphs.presolve.support import Infeasible, live_states, valid_configuration
 
-_HUGE = 1e4  # A larger log-weight on a whole table would round the messages away.
+HUGE = 1e4  # A larger log-weight on a whole table would round the messages away.
 _PADDING = 1e7  # An entry this far below its table's largest is probably meant as a zero.
 
 
@@ -64,6 +64,22 @@ class Core:
             core.flat = core.flat.with_tables(core.flat.log_tables, fields.get("table_start"))
         return core
 
+    def restricted(self, variables: Ints, factors: Mask, unary: Floats) -> "Core":
+        """The model of some variables, in order, and some of their factors, with a new `unary`."""
+        sizes, own = self.cardinalities[variables], []
+        for size in np.unique(sizes):
+            rows = np.flatnonzero(sizes == size)[:, None]
+            own.append((rows, unary[self.first_state[variables[rows]] + np.arange(size)]))
+        joint = [group for group in self.groups if group.arity > 1]
+        for group, start in zip(joint, offsets([len(g.scopes) for g in joint]), strict=False):
+            if len(rows := np.flatnonzero(factors[start : start + len(group.scopes)])):
+                scopes, tables = group.take(rows)
+                own.append((np.searchsorted(variables, scopes), tables))
+        return Core(FactorGraph(sizes, log_factors=own))
+
+    def states_of(self, variables: Ints) -> Ints:
+        return ranges(self.first_state[variables], self.cardinalities[variables])
+
     @cached_property
     def size(self) -> int:
         """The entries of all factors of several variables."""
@@ -89,8 +105,7 @@ class Core:
     @cached_property
     def magnitude(self) -> float:
         """The largest finite |log-weight| in any table."""
-        logs = (self.flat.log_tables, self.flat.unary)
-        return max(float(np.abs(part).max(initial=0, where=part > -np.inf)) for part in logs)
+        return max(magnitude(self.flat.log_tables), magnitude(self.flat.unary))
 
     @cached_property
     def floor(self) -> float:
@@ -237,14 +252,14 @@ class Core:
         """`logs` with 0 at the dead states."""
         return np.where(self.alive, logs, 0.0)
 
-    def round(self, preference: Floats) -> Ints | None:
+    def round(self, preference: Floats, order: Ints | None = None) -> Ints | None:
         """A valid configuration near the preferred states. None if the search gives up.
 
         Raises:
             Infeasible: If there is none.
         """
         if self.has_zeros:
-            return valid_configuration(self.flat, preference)
+            return valid_configuration(self.flat, preference, order)
         return self.argmax(np.where(self.alive, preference, -np.inf))
 
     def check_feasible(self) -> None:
@@ -279,6 +294,10 @@ def presolved(model: FactorGraph) -> Core:
     return core
 
 
+def magnitude(logs: Floats) -> float:
+    return float(np.abs(logs).max(initial=0, where=logs > -np.inf))
+
+
 def _peaks(logs: Floats) -> Floats:
     return logs.max(axis=tuple(range(1, logs.ndim)), keepdims=True)
 
@@ -287,9 +306,9 @@ def _recentred(groups: Sequence[Group]) -> Iterator[Group]:
     """The same product, with each huge peak moved into a factor of no variables."""
     for scopes, logs in groups:
         # The first entries rule that out at once in nearly every model.
-        if scopes.size and np.abs(logs.reshape(len(logs), -1)[:, 0]).max() > _HUGE:
+        if scopes.size and np.abs(logs.reshape(len(logs), -1)[:, 0]).max() > HUGE:
             peaks = np.nan_to_num(_peaks(logs), neginf=0)
-            if (huge := np.where(np.abs(peaks) > _HUGE, peaks, 0.0)).any():
+            if (huge := np.where(np.abs(peaks) > HUGE, peaks, 0.0)).any():
                 yield Group(scopes[:, :0], huge.ravel())
                 logs = logs - huge
         yield Group(scopes, logs)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import kernel
 from betheopt.graphs.model.flat import Flat, enqueue
 
@@ -25,27 +26,28 @@ def live_states(flat: Flat) -> Mask:
     return death == _ALIVE
 
 
-def valid_configuration(flat: Flat, preference: Floats) -> Ints | None:
+def valid_configuration(flat: Flat, preference: Floats, order: Ints | None = None) -> Ints | None:
     """A configuration of positive weight, leaning to preferred states. None if undecided.
 
     This is backtracking that maintains arc consistency, which `flat` must have to begin with.
-    It restarts with the variables that failed most often first.
+    It takes the variables in `order`, and restarts with those that failed most often first.
 
     Raises:
         Infeasible: If the search proves that there is none.
     """
     variables = len(flat.variable_part)
     failures = np.zeros(variables, dtype=np.int64)
-    patience = 64
+    order, patience = np.arange(variables) if order is None else order, 64
     while True:
         death = np.where(flat.unary > -np.inf, _ALIVE, 0)
-        order = np.argsort(-failures, kind="stable")
-        depth = _backtrack(flat, death, order, preference, failures, patience)
+        ranked = order[np.argsort(-failures[order], kind="stable")]
+        depth = _backtrack(flat, death, ranked, preference, failures, patience)
         if depth == variables:
             return np.flatnonzero(death == _ALIVE) - flat.state_start[:-1]
         if depth < 0:
             raise Infeasible("An exhaustive search finds no configuration of positive weight.")
-        if patience * (len(death) + 100 * flat.table_size.max()) > _SEARCH_WORK:
+        work = patience * (len(death) + 100 * flat.table_size.max())
+        if work > _SEARCH_WORK or seconds_left() <= 0:
             return None
         patience += patience // 2
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from betheopt.conic.sequence import Verdict
 from betheopt.foundations.anderson import descend
-from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, ranges
+from betheopt.foundations.arrays import Floats, Ints, Mask, ranges
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.result import MaybeNone, Step
 from betheopt.foundations.settings import Settings
@@ -25,7 +25,6 @@ from betheopt.graphs.messages import newton
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, evaluate, upper_bound
 from betheopt.graphs.messages.result import JudgedPoint, judged
 from betheopt.graphs.messages.updates import log_beliefs
-from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.model.flat import Flat
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.programs.program import MAX_CONES, TangentProgram
@@ -229,26 +228,12 @@ def by_working_sets(
 
 def _restricted(core: Core, point: BeliefPoint, chosen: Mask) -> tuple[Core, Ints, Ints]:
     """The model of the chosen factors, and where its states and its messages are in `core`."""
-    flat = core.flat
+    flat, held = core.flat, point.messages(core)
     legs = np.flatnonzero(chosen[flat.leg_factor])
     slots = ranges(flat.message_start[legs], core.cardinalities[flat.leg_variable[legs]])
-    variables = np.unique(flat.leg_variable[legs])
-    sizes = core.cardinalities[variables]
-    states = ranges(core.first_state[variables], sizes)
-
-    held = point.messages(core)
-    held[slots] = 0
-    fields: Floats = log_beliefs(flat, held)[states]
-    factors, first = [], offsets(sizes)
-    for size in np.unique(sizes):
-        own = np.flatnonzero(sizes == size)[:, None]
-        factors.append((own, fields[first[own] + np.arange(size)]))
-    joint = [group for group in core.groups if group.arity > 1]
-    for group, start in zip(joint, offsets([len(g.scopes) for g in joint]), strict=False):
-        if len(rows := np.flatnonzero(chosen[start : start + len(group.scopes)])):
-            scopes, tables = group.take(rows)
-            factors.append((np.searchsorted(variables, scopes), tables))
-    return Core(FactorGraph(sizes, log_factors=factors)), states, slots
+    variables, held[slots] = np.unique(flat.leg_variable[legs]), 0
+    part = core.restricted(variables, chosen, log_beliefs(flat, held))
+    return part, core.states_of(variables), slots
 
 
 def _around(flat: Flat, seeds: Ints, entries: int) -> Mask:

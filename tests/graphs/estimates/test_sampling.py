@@ -6,15 +6,22 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from random_graphs import grid_edges, log_joint, random_factors, true_marginals
+from random_graphs import grid_edges, log_joint, random_factors, switches, true_marginals
 from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.passes import Elimination
-from betheopt.graphs.estimates import sampling
+from betheopt.graphs.estimates import modes
 from betheopt.graphs.estimates.particles import guided, tempered
 from betheopt.graphs.presolve.core import Core
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """Smaller guides and trials, with which small models are as hard as large ones."""
+    monkeypatch.setattr(modes, "_LEAST_WORK", 5e6)
+    monkeypatch.setattr(modes, "_MOST_WORK", 2e8)
 
 
 def dense(zeros):
@@ -28,18 +35,20 @@ def dense(zeros):
 
 
 @pytest.mark.parametrize("record", [False, True])
-@pytest.mark.parametrize("method", ["guided", "guided with zeros", "tempered"])
+@pytest.mark.parametrize(
+    "method", ["guided", "guided with zeros", "tempered", "tempered with zeros"]
+)
 def test_small_islands_are_unbiased_and_properly_weighted(method, record):
     model, joint = dense(zeros="zeros" in method)
     core = Core(model)
     buckets = Elimination(core.flat, bucket_tree(core.flat, core.order.variables, 1))
     upper = buckets.upward()
-    proposal = tempered(core, buckets) if method == "tempered" else guided(buckets)
+    proposal = tempered(core, buckets.tree, 1e9) if "tempered" in method else guided(buckets)
     islands = proposal.run(np.arange(1, 20_001), 4, record)
     weights = np.exp(islands.log_z[:, 0] + proposal.log_scale - logsumexp(joint))
     assert islands.variance.max() > 0.5  # Some islands resampled.
     assert abs(weights.mean() - 1) < 4 * weights.std() / len(weights) ** 0.5 < 0.06
-    assert method == "tempered" or weights.max() <= np.exp(upper - logsumexp(joint))
+    assert "tempered" in method or weights.max() <= np.exp(upper - logsumexp(joint))
     for states, truth in zip(islands.samples.T, true_marginals(joint) * record, strict=record):
         found = np.bincount(states, weights, len(truth)) / weights.sum()
         assert found == pytest.approx(truth, abs=0.03)
@@ -62,8 +71,7 @@ def test_awkward_models_against_enumeration(seed):
         assert found == pytest.approx(truth, abs=0.04)
 
 
-def test_a_dense_model_that_misleads_the_guide(monkeypatch):
-    monkeypatch.setattr(sampling, "_TRIAL_WORK", 5e7)
+def test_a_dense_model_that_misleads_the_guide(quick):
     rng, edges = np.random.default_rng(0), list(itertools.product(range(12), range(12, 26)))
     model = bo.models.ising(edges, rng.normal(size=len(edges)), 0.3 * rng.normal(size=26))
     log_z = bo.exact(model).log_z
@@ -72,9 +80,26 @@ def test_a_dense_model_that_misleads_the_guide(monkeypatch):
     assert abs(result.log_z - log_z) < 4 * result.stderr < 0.4
 
 
+@pytest.mark.parametrize("clash", [-np.inf, -60.0])
+def test_no_mode_is_missed(clash, quick):
+    model, log_z, truth = switches([12, 12, 12], [8, 8, 8], clash)
+    result = bo.estimate(model, 0.1, max_table=4)
+    assert abs(result.log_z - log_z) < 4 * result.stderr
+    assert bo.sample(model, 300, max_table=4).marginals == pytest.approx(truth, abs=0.15)
+
+
+def test_a_mode_that_no_sampler_reaches_is_refused(quick, monkeypatch):
+    monkeypatch.setattr(modes, "tempered", lambda *_: None)
+    model, *_ = switches([20, 20, 20], [8, 8, 8])
+    with pytest.raises(bo.ConvergenceError, match="missed a mode"):
+        bo.estimate(model, 0.1, max_table=4)
+    with pytest.raises(bo.ConvergenceError, match="missed a mode"):
+        bo.sample(model, 300, max_table=4)
+
+
 def test_particles_that_fall_below_the_lower_bound_are_refused(monkeypatch):
     model, joint = dense(zeros=False)
-    monkeypatch.setattr(sampling, "lower_end", lambda *_: (logsumexp(joint) + 1, ""))
+    monkeypatch.setattr(modes, "lower_end", lambda *_: (logsumexp(joint) + 1, ""))
     with pytest.raises(bo.ConvergenceError, match="missed"):
         bo.estimate(model, max_table=4)
     with pytest.raises(bo.ConvergenceError, match="missed"):

@@ -87,6 +87,14 @@ def test_numbers_as_names_are_never_read_as_places():
     assert bo.exact(model.condition({1: 0})).count == 2 + 4 + 6
 
 
+@pytest.mark.parametrize("states", [["1", "2", "3"], ["1", "0"], ["1.0", "2.0", "3+"]])
+def test_a_number_is_refused_where_it_may_be_a_name_or_a_place(states):
+    with pytest.raises(bo.ModelError, match="a name or a place"):
+        bo.FactorGraph({"stars": states}).condition({"stars": 1})
+    seen = bo.FactorGraph({"stars": ["0", "1", "many"]}).condition({"stars": 1})
+    assert bo.exact(seen, query="stars").joint["1"] == 1
+
+
 def test_tuples_as_names():
     a, b, c = (0, 0), (0, 1), (1, 1)
     factors = [(a, [1, 2]), ((a, b), np.eye(2)), ([(b, c), (c, a)], np.eye(2))]
