@@ -1,114 +1,107 @@
-"""The Bethe partition function and its marginals as JAX functions, for `jit`, `vmap` and `grad`.
+"""`log_z`, `true_marginals`, `log_z_bethe` and `marginals` as JAX functions; see `Layers`.
 
-They need the extra `betheopt[jax]`. The work is done in a callback on the CPU in float64, by
-`bo.spa`, and the results come back in the type that went in.
+They need the extra `betheopt[jax]`. Under `jit`, JAX reports an error in the weights as its own.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from betheopt.batch.gradients import hessian_product, model_axes, value_and_gradient
-from betheopt.stable.model.stable_model import StableModel
+from betheopt.batch.layers.functions import Layers
+from betheopt.batch.layers.operators import Operation, adjoint
 
-
-def log_z_bethe(
-    log_weights: ArrayLike, like: StableModel | None = None, *, mask: ArrayLike | None = None
-) -> jax.Array:
-    """log Z_B, which is convex in the log-weights. Its gradient is `marginals`.
-
-    Args:
-        log_weights: Shaped (..., rows, columns), or as `like`'s marginals after any batch axes.
-            -inf forbids an edge.
-        like: The model whose weights they replace. By default they give permanents. Under `jit`,
-            close over it or make it static.
-        mask: False at the cells that are padding, as in `bo.solve_many`.
-
-    Returns:
-        One value for each model of the batch; -inf if it is infeasible. It can be differentiated
-        twice.
-
-    Raises:
-        ModelError: If the shape does not fit. JAX reports a NaN log-weight as its own error.
-
-    Example:
-        >>> import jax
-        >>> import betheopt as bo
-        >>> w = jax.numpy.log(jax.numpy.array([[3.0, 1.0]]))
-        >>> print(jax.grad(bo.jax.log_z_bethe)(w).round(4))
-        [[0.75 0.25]]
-    """
-    return _both(like, *_arrays(log_weights, mask))[0]
+__all__ = ["log_z", "log_z_bethe", "marginals", "true_marginals"]
 
 
-def marginals(
-    log_weights: ArrayLike, like: StableModel | None = None, *, mask: ArrayLike | None = None
-) -> jax.Array:
-    """The Bethe marginals. For a square matrix they are a soft permutation, as Sinkhorn's are.
+class _Jax(Layers[jax.Array]):
+    _xp, _floats = jnp, staticmethod(partial(jnp.asarray, dtype=float))
 
-    Their derivative comes from the conditions for a minimum, and not from unrolled iterations.
+    @staticmethod
+    def _evaluate(operation: Operation, theta: jax.Array) -> Any:
+        return _EVALUATE.bind(theta, operation=operation)
 
-    Args:
-        log_weights: As for `log_z_bethe`.
-        like: The model whose weights they replace. By default they give permanents.
-        mask: False at the cells that are padding.
-
-    Returns:
-        An array in the shape of `log_weights`. An infeasible model has only zeros.
-
-    Raises:
-        ModelError: If the shape does not fit. JAX reports a NaN log-weight as its own error.
-
-    Example:
-        >>> import jax
-        >>> import betheopt as bo
-        >>> print(jax.jit(bo.jax.marginals)(jax.numpy.zeros((5, 4, 4)))[0, 0].round(4))
-        [0.25 0.25 0.25 0.25]
-    """
-    return _both(like, *_arrays(log_weights, mask))[1]
+    @classmethod
+    def _call(cls, kind: str, like: Any, dustbins: bool, *given: Any) -> tuple[jax.Array, Any]:
+        arrays = [x if x is None else jnp.asarray(x) for x in given]
+        dtype = jnp.result_type(arrays[0], float)
+        log_z, *found = (x.astype(dtype) for x in cls._run(kind, like, dustbins, *arrays))
+        return log_z, tuple(found) if dustbins else found[0]
 
 
-def _arrays(log_weights: ArrayLike, mask: ArrayLike | None) -> tuple[jax.Array, jax.Array | None]:
-    w = jnp.asarray(log_weights)
-    w = w.astype(jnp.result_type(w, float))
-    return w, None if mask is None else jnp.broadcast_to(mask, w.shape)
+log_z, true_marginals = _Jax.log_z, _Jax.true_marginals
+log_z_bethe, marginals = _Jax.log_z_bethe, _Jax.marginals
 
 
-def _callback(function: Any, like: Any, shapes: Any, w: jax.Array, *others: Any) -> Any:
-    """`vmap` adds batch axes to every argument, and the host's functions take any number."""
+def _primitive(name: str, function: Callable[..., Any], shapes: Callable[..., Any]) -> Primitive:
+    """A function of NumPy arrays with any batch axes, as an operator. Its results have θ's type."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
 
-    def on_host(*arrays: Any) -> Any:
-        values = function(like, *jax.tree.map(np.asarray, arrays))
-        return jax.tree.map(lambda value: value.astype(arrays[0].dtype), values)
+    def on_host(*arrays: Any, **options: Any) -> list[Any]:
+        found = function(*(np.asarray(x, float) for x in arrays), **options)
+        return [x.astype(arrays[0].dtype) for x in found]
 
-    return jax.pure_callback(on_host, shapes, w, *others, vmap_method="broadcast_all")
+    def types(theta: Any, *_: Any, **__: Any) -> list[Any]:
+        return [jax.core.ShapedArray(shape, theta.dtype) for shape in shapes(theta.shape)]
+
+    def called_back(*arrays: Any, **options: Any) -> Any:
+        return jax.pure_callback(partial(on_host, **options), types(*arrays), *arrays)
+
+    def mapped(arrays: Any, axes: Any, **options: Any) -> Any:
+        pairs = list(zip(arrays, axes, strict=True))
+        size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+        found = primitive.bind(*(batching.bdim_at_front(*pair, size) for pair in pairs), **options)
+        return found, [0] * len(found)
+
+    primitive.def_impl(lambda *arrays, **options: jax.device_put(on_host(*arrays, **options)))
+    primitive.def_abstract_eval(types)
+    mlir.register_lowering(primitive, mlir.lower_fun(called_back))
+    batching.primitive_batchers[primitive] = mapped
+    return primitive
 
 
-def _times_hessian(like: Any, w: jax.Array, mask: Any, x: jax.Array) -> jax.Array:
-    """The Hessian is the inverse of F's, and a symmetric solve is what JAX can transpose.
+_EVALUATE = _primitive(
+    "betheopt_evaluate", lambda theta, operation: operation.evaluate(theta), lambda s: [s[:-1], s]
+)
+_DERIVATIVE = _primitive(
+    "betheopt_derivative",
+    lambda theta, beta, *x, operation, transposed: [
+        operation.derivative(theta, beta, x, transposed)
+    ],
+    lambda shape: [shape],
+)
 
-    JAX would need F's own Hessian only for a third derivative, which the callback refuses.
-    """
-    product = partial(
-        _callback, hessian_product, like, jax.ShapeDtypeStruct(w.shape, w.dtype), w, mask
+
+def _evaluate_jvp(primals: Any, tangents: Any, operation: Operation) -> Any:
+    (log_z, beta), x = _EVALUATE.bind(*primals, operation=operation), tangents[0]
+    change = _DERIVATIVE.bind(*primals, beta, x, operation=operation, transposed=False)
+    return [log_z, beta], [(operation.gradient(jnp, beta) * x).sum(-1), *change]
+
+
+def _derivative_jvp(primals: Any, tangents: Any, **options: Any) -> Any:
+    """The marginals are a function of θ, so their own tangent is not needed."""
+    terms = (
+        _DERIVATIVE.bind(*primals[:k], x, *primals[k + 1 :], **options)[0]
+        for k, x in enumerate([*tangents[2:], tangents[0]], 2)
+        if not isinstance(x, ad.Zero)
     )
-    return jax.lax.custom_linear_solve(product, x, lambda _, b: product(b), symmetric=True)
+    return _DERIVATIVE.bind(*primals, **options), [sum(terms)]
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _both(like: Any, w: jax.Array, mask: Any) -> tuple[jax.Array, jax.Array]:
-    batch = w.shape[: w.ndim - model_axes(w.shape, like)]
-    shapes = tuple(jax.ShapeDtypeStruct(shape, w.dtype) for shape in (batch, w.shape))
-    return _callback(value_and_gradient, like, shapes, w, mask)
+def _derivative_transpose(cotangents: Any, *arguments: Any, **options: Any) -> Any:
+    k, found = list(map(ad.is_undefined_primal, arguments)).index(True), [None] * len(arguments)
+    if not isinstance(cotangents[0], ad.Zero):
+        x, options["transposed"] = adjoint(arguments[2:], options["transposed"], k - 2, *cotangents)
+        (found[k],) = _DERIVATIVE.bind(*arguments[:2], *x, **options)
+    return found
 
 
-@_both.defjvp
-def _both_jvp(like: Any, primals: Any, tangents: Any) -> Any:
-    (w, mask), x = primals, tangents[0]
-    values, beta = _both(like, w, mask)
-    slopes = (beta * x).sum(axis=tuple(range(values.ndim, w.ndim)))
-    return (values, beta), (slopes, _times_hessian(like, w, mask, x))
+ad.primitive_jvps[_EVALUATE] = _evaluate_jvp
+ad.primitive_jvps[_DERIVATIVE] = _derivative_jvp
+ad.primitive_transposes[_DERIVATIVE] = _derivative_transpose

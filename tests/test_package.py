@@ -14,7 +14,6 @@ import betheopt as bo
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = re.findall(r"^::: (\S+)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
-OPTIONAL = "jax", "torch"  # These are read, never imported.
 MODULES = "covers", "graphs", "models", "paper", "plot", "polytope"
 
 
@@ -33,19 +32,14 @@ def exported():
     for module in MODULES:
         listed = import_module(f"betheopt.{module}").__all__
         names += [f"betheopt.{module}.{name}" for name in listed]
-    return names + [
-        f"betheopt.{m}.{name}" for m in OPTIONAL for name in definitions(f"betheopt.{m}")
-    ]
+    return names
 
 
 def definition(name):
-    module, _, own = name.rpartition(".")
-    if module.removeprefix("betheopt.") not in OPTIONAL:
-        module = resolve_name(name).__module__
-    return definitions(module)[own]
+    return definitions(resolve_name(name).__module__)[name.rpartition(".")[2]]
 
 
-WHOLE_MODULES = {f"betheopt.{module}" for module in MODULES + OPTIONAL}
+WHOLE_MODULES = {f"betheopt.{module}" for module in MODULES}
 PUBLIC = sorted({*exported(), *REFERENCE} - WHOLE_MODULES)
 
 

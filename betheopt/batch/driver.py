@@ -82,16 +82,22 @@ def solve_many(
     if n_jobs == 0:
         raise ModelError("n_jobs must be a number of workers, or -1 for all cores")
     stack = Stack.of(log_weights if models is None else models, models is None, like, mask)
+    return solve_stack(stack, verb, n_jobs, dict(options))
+
+
+def solve_stack(
+    stack: Stack, verb: Callable[..., Any], n_jobs: int, options: dict[str, Any]
+) -> Results:
+    """`solve_many`, once its arguments are checked."""
     with joblib.parallel_config() as config:  # A backend that the user has named gets all the work.
         is_local = n_jobs == 1 or not isinstance(config["backend"], joblib.ParallelBackendBase)
-    given: dict[str, Any] = dict(options)
     groups, is_left = [], np.ones(len(stack), bool)
     if verb is spa and is_local and options.keys() <= {"tol"}:
-        groups = list(swept_groups(stack, Settings(**given), in_parallel=n_jobs != 1))
+        groups = list(swept_groups(stack, Settings(**options), in_parallel=n_jobs != 1))
     for group in groups:
         is_left[group.places] = ~group.is_done
     places = np.flatnonzero(is_left).tolist()
-    others = _run_all(stack, places, verb, given, n_jobs, is_local) if places else []
+    others = _run_all(stack, places, verb, options, n_jobs, is_local) if places else []
     return Results(stack, groups, dict(zip(places, others, strict=True)))
 
 

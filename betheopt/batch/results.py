@@ -1,6 +1,6 @@
 """What `solve_many` returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -88,31 +88,26 @@ class Results(Summary, Sequence[Any]):
 
         It is block diagonal, and each block is one result's `covariance`.
         """
-        template, product = self._stack.template(), None
         for _, result in self._successes():
             is_bethe = isinstance(result, StableResult)
             if not is_bethe or (result.marginals is not None and result.pseudo_dual is None):
                 raise ModelError(
                     "a covariance needs real-stable results of solve or spa, without constraints"
                 )
-        if template and is_matching(unreduced(template)):
-            rows, columns = (
-                (np.arange(len(self))[:, None] * len(side.ranks) + side.owner).ravel()
-                for side in (template.left, template.right)
-            )
-            by_row, by_column = (logs.ravel() > -np.inf for logs in self._stack.unmatched(template))
-            product = matching_covariance(rows, columns, by_row, by_column, self.marginals.ravel())
-        firsts = offsets([self.marginals.size] if product else [r.model.layout.shown for r in self])
+        product = stack_covariance(self._stack, self.marginals) if self._stack.template() else None
+        size = self.marginals.size if product else sum(r.model.layout.shown for r in self)
 
-        def apply(x: Floats) -> Floats:
-            if product:
-                return product(np.asarray(x, float).ravel())
-            pairs = zip(self, np.split(np.ravel(x), firsts[1:-1]), strict=True)
+        def one_by_one(x: Floats) -> Floats:
+            pieces = np.split(x, offsets([result.model.layout.shown for result in self])[1:-1])
+            pairs = zip(self, pieces, strict=True)
             return np.concatenate(
                 [0 * own if r.witness else r.covariance @ own for r, own in pairs]
             )
 
-        return LinearOperator((firsts[-1], firsts[-1]), apply, apply, dtype=float)
+        def apply(x: Floats) -> Floats:
+            return (product or one_by_one)(np.asarray(x, float).ravel())
+
+        return LinearOperator((size, size), apply, apply, dtype=float)
 
     def lines(self) -> Iterator[str]:
         failures = [k for k, result in self._others.items() if isinstance(result, Exception)]
@@ -127,6 +122,18 @@ class Results(Summary, Sequence[Any]):
                 result.add_note(f"This is the failure of model {place} of the batch.")
                 raise result
             yield place, result
+
+
+def stack_covariance(stack: Stack, marginals: Floats) -> Callable[[Floats], Floats] | None:
+    """The product with the Bethe covariance at these marginals, if the models are matchings."""
+    if not ((template := stack.template()) and is_matching(unreduced(template))):
+        return None
+    rows, columns = (
+        (np.arange(len(stack))[:, None] * len(side.ranks) + side.owner).ravel()
+        for side in (template.left, template.right)
+    )
+    by_row, by_column = (logs.ravel() > -np.inf for logs in stack.unmatched(template))
+    return matching_covariance(rows, columns, by_row, by_column, marginals.ravel())
 
 
 def _read(result: Any, name: str) -> Any:

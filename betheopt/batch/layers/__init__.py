@@ -1,0 +1,1 @@
+"""What the PyTorch and JAX layers share: their mathematics, on NumPy arrays."""
