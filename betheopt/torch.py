@@ -79,7 +79,7 @@ def _derivative(
     theta: Tensor, found: Tensor, x: Tensor, transposed: bool, kind: str, key: int, shape: list[int]
 ) -> Tensor:
     """The vectors lie along the second last axis of x."""
-    arrays = (array.numpy(force=True) for array in (theta, found, x.movedim(-2, 0)))
+    arrays: Any = (array.numpy(force=True) for array in (theta, found, x.movedim(-2, 0)))
     return torch.from_numpy(
         _operation(kind, key, shape).derivative(*arrays, transposed)
     ).contiguous()

@@ -140,13 +140,14 @@ def _runs(stack: Stack, places: list[int], edges: int) -> list[Ints]:
 
 def _run(run: Stack, verb: Callable[..., Any], options: dict[str, Any]) -> list[Any]:
     """The results of a run, whose models are solved together where they can be."""
-    models, results = [_attempt(run.__getitem__, k) for k in range(len(run))], []
-    for model, result in zip(models, solve_together(models, verb, options), strict=True):
+    models = [_attempt(run.__getitem__, k) for k in range(len(run))]
+    results: list[Any] = solve_together(models, verb, options)
+    for k, (model, result) in enumerate(zip(models, results, strict=True)):
         if result is None:
             result = model if isinstance(model, Exception) else _attempt(verb, model, **options)
         if isinstance(result, Result) and result.get_problem:  # It would keep a program alive.
             result = replace(result, get_problem=None)
-        results.append(result)
+        results[k] = result
     return results
 
 

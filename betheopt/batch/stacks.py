@@ -87,7 +87,7 @@ class Stack:
         recipe = matching if self.log_empty else permanent
         return recipe(**weights) if self.like is None else self.like.with_weights(**weights)
 
-    def part(self, places: Ints) -> "Stack":
+    def part(self, places: Ints | list[int]) -> "Stack":
         """Some of the models, as a stack that is small enough to send to a worker."""
         items, logs = self.items, self.log_empty
         items = items[places] if isinstance(items, np.ndarray) else [items[k] for k in places]

@@ -66,6 +66,42 @@ def jax_sinkhorn(scores):
     return best(lambda: np.asarray(sinkhorn_layer()(on_device)).sum(axis=1))
 
 
+def scores(count, rows, spread):
+    def make(count):
+        rng = np.random.default_rng(0)
+        return spread * rng.normal(size=(count, rows, rows)), rng.normal(size=(count, rows, rows))
+
+    return Input(make, count, 4)
+
+
+def training_step(layer, scores, slopes):
+    """Forward and backward in float32. The columns' sums show that the marginals are balanced."""
+    import torch
+
+    layer = getattr(bo.torch, layer) if isinstance(layer, str) else layer
+    w, slopes = (torch.tensor(x, dtype=torch.float32) for x in (scores, slopes))
+
+    def step():
+        marginals = layer(w.requires_grad_())
+        torch.autograd.grad(marginals, w, slopes)
+        return marginals.detach().sum(dim=1).numpy()
+
+    return best(step)
+
+
+def sinkhorn_by_softmax(logs):
+    for _ in range(SINKHORN_SWEEPS):
+        logs = logs.log_softmax(dim=2).log_softmax(dim=1)
+    return logs.exp()
+
+
+def sinkhorn_by_logsumexp(logs):
+    for _ in range(SINKHORN_SWEEPS):
+        logs = logs - logs.logsumexp(dim=2, keepdim=True)
+        logs = logs - logs.logsumexp(dim=1, keepdim=True)
+    return logs.exp()
+
+
 def races():
     ours, peer = partial(association, bo.spa), {"loopy association in NumPy": loopy_association}
     for tracks in 6, 30:
@@ -78,3 +114,13 @@ def races():
     stack = Input(lambda count: (np.random.default_rng(0).normal(size=(count, 20, 20)),), 256, 4)
     peer = {f"{SINKHORN_SWEEPS} Sinkhorn sweeps in JAX": jax_sinkhorn}
     yield Race("solve_many, 256 matrices of 20 x 20", stack, our_stack, peer, 2)
+    forms = {"logsumexp": sinkhorn_by_logsumexp, "log_softmax": sinkhorn_by_softmax}
+    peers = {
+        f"{SINKHORN_SWEEPS} Sinkhorn sweeps by PyTorch's {name}": partial(training_step, form)
+        for name, form in forms.items()
+    }
+    job = "exact layer, forward and backward, 256 matrices of 8 x 8"
+    yield Race(job, scores(256, 8, 1), partial(training_step, "true_marginals"), peers, 2)
+    for spread in 5, 10:
+        job = f"Bethe layer, forward and backward, 64 matrices of 50 x 50, scores {spread} N(0, 1)"
+        yield Race(job, scores(64, 50, spread), partial(training_step, "marginals"), peers, 1)

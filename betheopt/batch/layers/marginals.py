@@ -52,7 +52,7 @@ def exact(
         found = found[:, :size]
     else:
         log_z, found = np.full(len(stack), np.nan), np.empty((len(stack), size))
-    for k in np.flatnonzero(np.isnan(log_z)):
+    for k in np.flatnonzero(np.isnan(log_z)).tolist():
         log_z[k], found[k] = _by_counting(
             stack.part([k]), log, x if x is None else x[k], transposed
         )
@@ -92,7 +92,7 @@ def _by_counting(single: Stack, log: bool, x: Any, transposed: bool) -> tuple[fl
     else:
         found = covariance(x * scales) if transposed else covariance(x) * scales
     events = np.flatnonzero(is_rare & (theta > -np.inf) & (log_z > -np.inf))
-    for event in events[x[events] != 0] if transposed else events:
+    for event in (events[x[events] != 0] if transposed else events).tolist():
         log_part, given = count(_given(model, event), EXACT_SECONDS / len(events))
         if model is not original and log_part - log_z < UNDERFLOW:  # Recentring forbids such edges.
             log_part, given = count(_given(original, event))
