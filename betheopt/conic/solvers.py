@@ -168,7 +168,8 @@ def _attempts(
         # Rescaling would spoil an exact start, and round-off defeats a tighter tolerance.
         options: dict[str, Any] = {"eps_abs": 1e-6, "eps_rel": 1e-6, "normalize": False}
         options |= {"linear_solver": "qdldl", "acceleration_lookback": 0, "max_iters": 26}
-        if sum(variable.size for variable in problem.variables()) > _FRESH_FACTORISATION_LIMIT:
+        is_large = sum(v.size for v in problem.variables()) > _FRESH_FACTORISATION_LIMIT
+        if is_large and "linear_solver" not in start.scs_options:
             # A heavy proximal term lets conjugate gradients stand in for the factorisation.
             options |= {"linear_solver": "cpu_indirect", "rho_x": 1e4}
             yield cp.SCS, options | {"scale": 1e-2, "max_iters": 1}, start

@@ -119,4 +119,4 @@ def races():
     yield race("free_energy, rainbow trees on 100 vertices, 5 constraints", trees, our_trees, {})
     job, data = "log_z_bethe, 100 x 100 weights with 50 constraints", Input(observed, 100, 6)
     yield race(job, data, our_fit, {"SciPy's trust-constr on our spa": trust_constr}, 2)
-    yield race(job, data, our_fit, {"augmented Lagrangian on our spa": augmented_lagrangian})
+    yield race(job, data, our_fit, {"augmented Lagrangian on our spa": augmented_lagrangian}, 0.5)

@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+import scs
 from scipy.optimize import brentq, minimize
 
 import betheopt as bo
@@ -211,3 +212,33 @@ def test_the_dual_program_has_the_value_of_the_free_energy(name):
     assert {"L", "R"} <= problem.var_dict.keys()
     with pytest.raises(bo.ModelError, match="beta"):
         bo.paper.dual_program(model, beta - 1)
+
+
+def fit(model, penalty, multiple=1.0):
+    w, gains = variable_and_gains(model)
+    seen = bethe(model, model.log_weights + gains)[1].reshape(w.shape)
+    floor = cp.sum(w) >= 1
+    loss = bo.log_z_bethe(model, w) - cp.vdot(seen, w) + penalty(w)
+    return cp.Problem(cp.Minimize(multiple * loss), [floor, w <= 0.3])
+
+
+@pytest.mark.parametrize("name", ["permanent", "fixed edges", "matching", "table", "tree"])
+@pytest.mark.parametrize("multiple", [1, 500])
+def test_sweeps_leave_a_fit_for_the_solver_to_confirm(name, multiple):
+    warm, cold = (fit(MODELS[name], lambda w: cp.sum_squares(w - 1) / 9, multiple) for _ in "12")
+    value = cold.solve(method="bethe", warm_start=False)
+    assert warm.solve(method="bethe") == pytest.approx(value, rel=2e-7)
+    assert warm.solver_stats.extra_stats["history"][0].confirmed
+    assert not any(step.confirmed for step in cold.solver_stats.extra_stats["history"])
+    for ours, theirs in zip(warm.constraints, cold.constraints, strict=True):
+        np.testing.assert_allclose(ours.dual_value, theirs.dual_value, atol=1e-3 * multiple)
+
+
+def test_a_fit_does_not_survive_a_solver_that_moves_its_start(monkeypatch):
+    def misled(*data, real=scs.solve, **settings):
+        answer = real(*data, **settings)
+        return answer | {"x": answer["x"] - 0.1 * np.sin(np.arange(len(answer["x"])))}
+
+    monkeypatch.setattr(scs, "solve", misled)
+    with pytest.raises(bo.ConvergenceError):
+        fit(MODELS["permanent"], cp.sum_squares).solve(method="bethe", solver="SCS", max_programs=3)

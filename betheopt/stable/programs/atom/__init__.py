@@ -1,6 +1,6 @@
 """F and log Z_B as CVXPY atoms, and the solve method for problems that hold them.
 
-Read in this order: `expression`, `epigraph`, `optimiser`, `method`.
+Read in this order: `expression`, `epigraph`, `optimiser`, `splitting`, `method`.
 """
 
 from betheopt.stable.programs.atom.expression import free_energy, log_z_bethe

@@ -30,6 +30,11 @@ class Epigraph(NamedTuple):
     t: cp.Variable
     stand_in: cp.Expression
 
+    @property
+    def last(self) -> Any:
+        """The argument's current value, flat; 0 if it has none."""
+        return 0 if self.argument.value is None else np.ravel(self.argument.value)
+
 
 def split(problem: cp.Problem) -> tuple[cp.Problem, list[Epigraph]]:
     """The problem without its atoms, at the parameters' current values, and their epigraphs.

@@ -28,6 +28,7 @@ from betheopt.stable.presolve.core import StableCore
 from betheopt.stable.programs.answer import PROGRAM_COST, upper_bound
 from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.atom.expression import FreeEnergy
+from betheopt.stable.programs.atom.splitting import fitted
 from betheopt.stable.programs.energy import OUTSIDE, tangent_plane
 from betheopt.stable.programs.primal.engine import Engine, Solved
 from betheopt.stable.programs.primal.surrogate import Conjugate, Minimand, Surrogate
@@ -160,8 +161,8 @@ class LogZTerm(AtomTerm):
 
     @staticmethod
     def warm_start(epigraph: Epigraph) -> Point:
-        core, w = epigraph.model.core, epigraph.argument.value
-        return _swept(core, core.log_weights + (0 if w is None else np.ravel(w)))
+        core = epigraph.model.core
+        return _swept(core, core.log_weights + epigraph.last)
 
     def variables(self, surrogate: Surrogate) -> int:
         return 0
@@ -170,7 +171,12 @@ class LogZTerm(AtomTerm):
         core = self.model.core
         own = Conjugate(surrogate, x, self.columns, core.log_weights)
         constant = core.log_constant - surrogate.constant
-        return self._under_t(x, own.cost + constant, own.constraints, own)
+        piece, start = (
+            self._under_t(x, own.cost + constant, own.constraints, own),
+            own.start(self.multiple),
+        )
+        start.multipliers[piece.constraints[-1].id] = np.array([-self.multiple])
+        return piece._replace(start=start)
 
     def solution(self, piece: Piece, prices: Floats) -> Floats:
         own, multiple = piece.written, self._multiple(piece)
@@ -229,6 +235,12 @@ class Optimiser:
             for e in epigraphs
         ]
         size = sum(term.multiple * term.model.core.left.ranks.sum() for term in terms)
+        is_fit = terms and all(isinstance(term, LogZTerm) and term.is_added for term in terms)
+        is_linear = (form.is_equation | form.is_inequality).all()
+        self._near: tuple[Floats, Floats] | None = None
+        if settings.warm_start and is_fit and is_linear and (fit := fitted(form, terms)):
+            terms = [replace(t, tangent=point) for t, point in zip(terms, fit.points, strict=True)]
+            self._near = fit.x, fit.z
         self._usual_gap = settings.allowed_gap(size)
         self.engine = Engine(terms, settings, self._usual_gap / 3, form.relaxed())
         self.best: Incumbent | None = None
@@ -247,7 +259,7 @@ class Optimiser:
     def verdicts(self) -> Iterator[Verdict]:
         narrowest = lowest = shortest = np.inf
         while True:
-            solved = self.engine.step()
+            solved, self._near = self.engine.step(self._near), None
             objective = self._judge(solved) if solved.is_inside else np.inf
             allowed = self.settings.allowed_gap(self.best.objective if self.best else 0.0)
             if self.best:

@@ -14,6 +14,7 @@ import numpy as np
 
 from betheopt.conic.cone_form import ConeForm
 from betheopt.conic.solvers import Run, solve_program
+from betheopt.conic.start import Start
 from betheopt.foundations.arrays import Floats, offsets
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.settings import Settings
@@ -67,8 +68,11 @@ class Engine:
         self.terms, self.settings, self.goal, self.form = terms, settings, goal, form
         self.floor, self._size = _FLOORS[0], 1.0
 
-    def step(self) -> Solved:
-        """Solve the next `problem`, and move on to the terms that its solution gives."""
+    def step(self, near: tuple[Floats, Floats] | None = None) -> Solved:
+        """Solve the next `problem`, and move on to the terms that its solution gives.
+
+        `near` is the form's x and z at the solution, if the tangent points are there too.
+        """
         terms, form = self.terms, self.form
         surrogates = [term.surrogate(self.floor) for term in terms]
         sizes = [term.variables(own) for term, own in zip(terms, surrogates, strict=True)]
@@ -99,6 +103,13 @@ class Engine:
         size = sum(term.multiple * surrogates[k].totals.sum() for k, term in enumerate(terms))
         accuracy = float(np.clip(self.goal / (3 * max(size, self._size)), *_ACCURACIES))
         start = None if form else pieces[0].start
+        if near:
+            # Conjugate gradients would magnify the residuals that the form's start has left.
+            duals = {block.constraint.id: near[1][block.rows[0]] for block in blocks}
+            start = Start({x.id: near[0]}, duals, {"linear_solver": "qdldl"})
+            for piece in pieces:
+                start.values.update(piece.start.values)
+                start.multipliers.update(piece.start.multipliers)
         run = solve_program(self.problem, self.settings, start, is_plausible, accuracy)
         if not run.solved:
             raise Unsolvable(run)

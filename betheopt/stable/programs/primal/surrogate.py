@@ -178,6 +178,22 @@ class Conjugate:
         self.constraints = [self.link, cp.ExpCone(a - 1, np.ones(a.size), b)]
         self.constraints += [pressures >= 0] if pressures.size else []
 
+    def start(self, multiple: float) -> Start:
+        """Its part of the solution, with this multiple of `cost`, if the tangent point is β."""
+        every, is_cone = self.surrogate.cones, self.surrogate.is_cone
+        ratios, masses = (every.log_z - every.log_q)[is_cone], multiple * np.exp(every.log_z)
+        costs, y = (every.weights * masses)[is_cone], np.zeros(self._y.size)
+        y[: self._firsts[2]] = np.append(ratios + 1, np.exp(ratios))
+        on_cones = (
+            -costs,
+            costs * (ratios - 1),
+            multiple * (every.weights * np.exp(every.log_q))[is_cone],
+        )
+        duals = multiple * self.surrogate.origin, on_cones, masses[~is_cone]
+        return Start(
+            {self._y.id: y}, {c.id: z for c, z in zip(self.constraints, duals, strict=False)}
+        )
+
     def slopes(self) -> Slopes:
         """The variables of the solved program."""
         a, b, pressures, prices = np.split(self._y.value, self._firsts[1:-1])
