@@ -14,7 +14,7 @@ from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance
-from betheopt.stable.messages.polish import is_optimal, polish
+from betheopt.stable.messages.polish import certify, is_optimal, polish
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.programs.energy import OUTSIDE
 from betheopt.stable.programs.primal.term import Iterate
@@ -90,6 +90,19 @@ class Certifier:
         upper = self.upper if self.is_convex else priced.upper
         return candidate.priced, bracket._replace(upper=upper, pseudo_dual=priced.pseudo_dual)
 
+    def best_feasible(self, start: Point | None) -> tuple[Point, Bracket] | None:
+        """What a solve that was cut short has to show: a program's point, or else its start."""
+        found = [self.mended(self.best)] if self.best else []
+        if start:
+            bracket = self.certified(start)
+            found.append((start, bracket._replace(upper=min(bracket.upper, self.upper))))
+        feasible = (pair for pair in found if pair[1].feasible)
+        return max(feasible, key=lambda pair: pair[1].lower, default=None)
+
+    def certified(self, start: Point) -> Bracket:
+        """The bracket of a warm start."""
+        return certify(start)
+
     def _answer(self, candidate: Iterate) -> tuple[Point, Bracket] | None:
         """The candidate's polished form, or else the candidate itself, if either meets `tol`."""
         settings, fixed, value = self.settings, self.fixed, -candidate.energy
@@ -97,7 +110,8 @@ class Certifier:
             is_close = fixed.bracket.lower - value <= self.goal.allowed_gap(value)
             return (fixed, fixed.bracket) if is_close else None
         good = sum(self._meets(settings, earlier) for earlier in self.values)
-        if not self._meets(settings, value) or (settings.polish and good <= _EXTRA_PROGRAMS):
+        may_polish = settings.polish and (fixed or self._newton_runs < _NEWTON_ATTEMPTS)
+        if not self._meets(settings, value) or (may_polish and good <= _EXTRA_PROGRAMS):
             return None
         point, bracket = self.mended(candidate)
         moved = np.abs(bracket.marginals - candidate.beta).max()
@@ -113,11 +127,15 @@ class Certifier:
         is_close = self._meets(self.goal, -candidate.energy)
         return self.settings.polish if is_close else is_settled
 
-    def _run_newton(self, start: Point) -> None:
-        self._newton_runs += 1
+    def converged(self, start: Point) -> Point:
+        """The fixed point near these fields, or the nearest that Newton's method comes to it."""
         with progress("Newton", "steps") as advance:
             start = Point.across(start.core, start.left.fields)
-            point = polish(start, self.settings, lambda _: advance(), depth=700)
+            return polish(start, self.settings, lambda _: advance(), depth=700)
+
+    def _run_newton(self, start: Point) -> None:
+        self._newton_runs += 1
+        point = self.converged(start)
         if is_optimal(point.bracket, self.settings):
             self.fixed = point
         if self.is_convex or self.fixed is point:

@@ -1,41 +1,59 @@
-"""`solve` with side constraints: the atom's problem, with an ordinary result."""
+"""`solve` with side constraints.
 
+Linear ones join the programs of a plain `solve`. Any others make the problem one for the atom
+`free_energy`. If the programs stall, they start again on the face that the linear ones force.
+"""
+
+import textwrap
 from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
+from betheopt.conic.cone_form import ConeForm
+from betheopt.conic.sequence import is_exhausted
 from betheopt.foundations.errors import ConvergenceError, ModelError
+from betheopt.foundations.report import Rows
+from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.result import StableResult, answer, settled
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.programs.atom import free_energy
-from betheopt.stable.programs.atom.epigraph import without_offsets
+from betheopt.stable.programs.atom.epigraph import atoms_in, without_offsets
+from betheopt.stable.programs.atom.linear import FreeRows, Minimum, by_prices, is_linear
 from betheopt.stable.programs.atom.method import optimise
+
+_NAMED = 4  # constraints in a witness, and entries of each
+_NOISE = 1e-6  # in a solver's proof of infeasibility, beside its largest multiplier
 
 
 def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
     """-min F over the part of L_E that `settings.constraints` leave. It bounds no count."""
     if settings.method != "primal":
         raise ModelError("side constraints need method='primal'")
-    beta = model.variable()
-    problem = cp.Problem(cp.Maximize(-free_energy(model, beta)), settings.side_constraints(beta))
+    beta, history = model.variable(), list[Step]()
+    constraints = settings.side_constraints(beta)
+    linear = [constraint for constraint in constraints if is_linear(constraint, beta)]
+    problem = cp.Problem(cp.Maximize(-free_energy(model, beta)), constraints)
     if model.witness and (result := settled(model)):
         return result
-    status, optimiser, history, failure = optimise(problem, settings)
-    fields: dict[str, Any] = {"history": history, "get_problem": lambda: problem, "bound": None}
-    if optimiser.best and status != cp.INFEASIBLE:
-        value, iterates = -optimiser.best.objective, optimiser.best.iterates
-        inner = without_offsets(model)[0]
-        point = iterates[0].priced if iterates else Point.across(inner.core, np.zeros(0))
-        marginals = iterates[0].beta if iterates else np.zeros(0)
-        bracket = Bracket(value, value + optimiser.gap, np.nan, 0.0, marginals)
+    method = by_prices if len(linear) == len(constraints) else _by_atom
+    outcome = method(problem, settings, history)
+    if not outcome or (outcome.failure and linear and not is_exhausted(settings, history)):
+        form = ConeForm(cp.Problem(cp.Minimize(cp.sum(beta)), linear))
+        if not (face := FreeRows.of(model, form, beta).face()).witness:
+            problem = cp.Problem(cp.Maximize(-free_energy(face, beta)), constraints)
+        outcome = by_prices(problem, settings, history) or _by_atom(problem, settings, history)
+    inner, found, failure = outcome
+    fields: dict[str, Any] = {"history": Rows(history), "get_problem": lambda: problem}
+    if found:
         # The nodes' beliefs follow from their fields, which include the constraints' prices.
-        own = Point(inner.core, point.left, point.right)
-        found = replace(answer(inner, own, bracket, not failure), pseudo_dual=None, **fields)
-        result = found if inner is model else replace(found, model=model, _recentred=found)
+        own = Point(inner.core, found[0].left, found[0].right)
+        result = answer(inner, own, found[1], not failure, **fields)
+        result = replace(result, pseudo_dual=None, bound=None)
+        result = result if inner is model else replace(result, model=model, _recentred=result)
     else:
         result = StableResult(
             model=model,
@@ -43,9 +61,45 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
             marginals=None,
             gap=np.inf if failure else 0.0,
             status="unconverged" if failure else "infeasible",
-            witness=None if failure else "No marginals in L_E meet the side constraints.",
+            witness=None if failure else _witness(constraints),
             **fields,
         )
     if failure:
         raise ConvergenceError(failure, result)
     return result
+
+
+def _by_atom(problem: cp.Problem, settings: Settings, history: list[Step]) -> Minimum:
+    status, optimiser, failure = optimise(problem, settings, history)
+    model = without_offsets(next(atoms_in(problem)).model)[0]
+    if not optimiser.best or status == cp.INFEASIBLE:
+        return Minimum(model, None, failure)
+    value, iterates = -optimiser.best.objective, optimiser.best.iterates
+    point = iterates[0].priced if iterates else Point.across(model.core, np.zeros(0))
+    marginals = iterates[0].beta if iterates else np.zeros(0)
+    bracket = Bracket(value, value + optimiser.gap, np.nan, 0.0, marginals)
+    return Minimum(model, (point, bracket), failure)
+
+
+def _witness(constraints: list[cp.Constraint]) -> str:
+    """Names the constraints whose dual values combine into a contradiction."""
+    duals, named = [_sizes(constraint.dual_value) for constraint in constraints], []
+    noise = _NOISE * max(dual.max(initial=0) for dual in duals)
+    for number, (constraint, dual) in enumerate(zip(constraints, duals, strict=True)):
+        if len(entries := np.argwhere(dual > noise).tolist()):
+            text = textwrap.shorten(str(constraint), 70, placeholder=" ...")
+            is_partly = dual.shape == constraint.shape and len(entries) < dual.size
+            named.append(f"number {number} ({text})" + is_partly * f" at {_first(entries, ', ')}")
+    clash = f" These cannot all hold: {_first(named, '; ')}." if named else ""
+    return "No marginals in L_E meet the side constraints." + clash
+
+
+def _sizes(dual: Any) -> Any:
+    """The absolute multipliers of a constraint. A cone has a list of arrays."""
+    parts = np.hstack([*map(np.ravel, dual)]) if isinstance(dual, list) else dual
+    return np.abs(np.asarray(0.0 if parts is None else parts))
+
+
+def _first(items: list[Any], separator: str) -> str:
+    more = f"{separator}and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return separator.join(map(str, items[:_NAMED])) + more

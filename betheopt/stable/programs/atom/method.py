@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.cone_form import ConeForm, sense
-from betheopt.conic.internals import Solution, publish, statistics
+from betheopt.conic.cone_form import ConeForm
 from betheopt.conic.proofs import has_descent_ray, is_infeasible
-from betheopt.conic.sequence import follow
+from betheopt.conic.sequence import follow, publish_outcome, without_point
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import as_count
 from betheopt.foundations.clock import seconds_left, timed
 from betheopt.foundations.errors import ConvergenceError, ModelError
-from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.stable.presolve.recentring import HOPELESS
 from betheopt.stable.programs.atom.epigraph import atoms_in, split
+from betheopt.stable.programs.atom.linear import by_prices
 from betheopt.stable.programs.atom.optimiser import AtomTerm, EnergyTerm, Optimiser
 from betheopt.stable.programs.cuts import Cuts
 from betheopt.stable.programs.primal.engine import Unsolvable
@@ -42,7 +41,6 @@ class Outcome(NamedTuple):
 
     status: str
     optimiser: Optimiser
-    history: Rows[Step]
     failure: str | None
 
 
@@ -98,15 +96,17 @@ def solve(
         verbose=verbose or solver_verbose,
         solver_opts=options,
     )
-    if failure := optimise(problem, settings, "max_programs").failure:
+    given = problem, settings, list[Step](), "max_programs"
+    if failure := (by_prices(*given) or optimise(*given)).failure:
         raise UnsolvedError(failure, problem.solver_stats.extra_stats)
     return problem.value
 
 
-def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_iters") -> Outcome:
+def optimise(
+    problem: cp.Problem, settings: Settings, history: list[Step], limit_name: str = "max_iters"
+) -> Outcome:
     """Solve the problem, and set its status, its values and its statistics."""
     optimiser = Optimiser(*split(problem), replace(settings, solver=solver_name(settings)))
-    history: list[Step] = []
     try:
         (status, certificate), failure = _proved_status(optimiser, history, limit_name), None
     except ConvergenceError as error:
@@ -120,23 +120,7 @@ def optimise(problem: cp.Problem, settings: Settings, limit_name: str = "max_ite
         )
     found = optimiser.solution(status) if status in (cp.OPTIMAL, cp.USER_LIMIT) else None
     publish_outcome(problem, found or without_point(problem, status, certificate), history)
-    return Outcome(status, optimiser, Rows(history), failure)
-
-
-def publish_outcome(problem: cp.Problem, solution: Solution, history: list[Step]) -> None:
-    """Set the problem's status and values, and its statistics over all the programs."""
-    for variable in problem.variables():  # Only an atom may have held one with no entries.
-        solution.primal_vars.setdefault(variable.id, np.zeros(variable.shape))
-    solution.attr = statistics(history, solution.attr | {"history": Rows(history)})
-    publish(problem, solution, history[-1].solver if history else "bethe")
-
-
-def without_point(problem: cp.Problem, status: str, certificate: Certificate) -> Solution:
-    """The solution of a problem that is infeasible or unbounded, or has reached no point."""
-    value = sense(problem) * (-np.inf if status == cp.UNBOUNDED else np.inf)
-    nothing = dict.fromkeys(variable.id for variable in problem.variables())
-    gap = np.inf if status == cp.USER_LIMIT else 0.0
-    return Solution(status, value, nothing, certificate, {"gap": gap})
+    return Outcome(status, optimiser, failure)
 
 
 def _proved_status(

@@ -101,7 +101,7 @@ class Minimand:
     def __init__(
         self, surrogate: Surrogate, x: cp.Variable, places: Ints, w: Floats, scale: float = 1.0
     ) -> None:
-        self.surrogate, self.x, self._places, self._scale = surrogate, x, places, scale
+        self.surrogate, self.x, self._places, self.scale = surrogate, x, places, scale
         is_cone = surrogate.is_cone
         cones, bounds = surrogate.cones.only(is_cone), surrogate.cones.only(~is_cone)
         # In these units the solver starts nearer to the tangent point, and resolves small masses.
@@ -130,7 +130,7 @@ class Minimand:
 
     def start(self) -> Start:
         """The whole primal-dual solution, if the tangent point is the minimum."""
-        cones, costs = self.surrogate.cones.only(self.surrogate.is_cone), self._scale * self._costs
+        cones, costs = self.surrogate.cones.only(self.surrogate.is_cone), self.scale * self._costs
         log_z = cones.log_z - np.log(self._units[0])
         ratios = log_z - cones.log_q + np.log(self._units[1])
         multipliers: dict[int, Any] = {row.id: np.zeros(row.size) for row in self.constraints}
@@ -140,7 +140,7 @@ class Minimand:
 
     def slopes(self, multiple: float = 1.0) -> Slopes:
         """The multipliers of the solved program, whose Lagrangian had this multiple of `cost`."""
-        is_cone, multiple = self.surrogate.is_cone, multiple * self._scale
+        is_cone, multiple = self.surrogate.is_cone, multiple * self.scale
         in_z, in_q = np.zeros((2, len(is_cone)))
         _, on_z, on_q = map(np.ravel, self._cones.dual_value)
         in_z[is_cone] = self._rescaling - on_z / (multiple * self._units[0])
