@@ -8,8 +8,8 @@ write at once can leave its index pointing at the wrong code. So we give a dispa
 import pickle
 import sys
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,20 +21,25 @@ from numba.core import caching, serialize, sigutils
 from betheopt.foundations.fingerprint import digest, fingerprint
 
 NO_REFERENCE_COUNTS = {"_nrt": False}
+MAY_COMPILE = ContextVar("may_compile", default=False)
 
 
-def dispatcher(kernel: Any, before_compiling: Callable[[], None]) -> Any:
-    """`numba.njit(cache=True)` of a kernel, with a hook that runs whenever the cache misses."""
+class NotCompiled(Exception):
+    """The cache has no machine code for a call, and `MAY_COMPILE` is not set."""
+
+
+def dispatcher(kernel: Any) -> Any:
+    """`numba.njit(cache=True)` of a kernel, which may raise `NotCompiled`."""
     jitted = numba.jit(kernel.__wrapped__, **kernel.options)
-    jitted._cache = _Cache(kernel, before_compiling)
+    jitted._cache = _Cache(kernel)
     return jitted
 
 
 class _Cache(caching.NullCache):
     """One file for each signature and processor: a fingerprint, and then the machine code."""
 
-    def __init__(self, kernel: Any, on_miss: Callable[[], None]) -> None:
-        self.kernel, self.on_miss = kernel, on_miss
+    def __init__(self, kernel: Any) -> None:
+        self.kernel = kernel
 
     @cached_property
     def _store(self) -> Any:
@@ -49,8 +54,8 @@ class _Cache(caching.NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         stored = self._read(self._file(signature, context.codegen())) if self._store else None
-        if stored is None:
-            self.on_miss()
+        if stored is None and not MAY_COMPILE.get():
+            raise NotCompiled
         context.refresh()
         return stored and self._store.rebuild(context, stored)
 

@@ -9,17 +9,16 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
 from numba.extending import typeof_impl
 from threadpoolctl import ThreadpoolController
 
-from betheopt.foundations.compiler import NO_REFERENCE_COUNTS, dispatcher
+from betheopt.foundations.compiler import MAY_COMPILE, NO_REFERENCE_COUNTS, NotCompiled, dispatcher
 from betheopt.foundations.fingerprint import with_callees
 from betheopt.foundations.interpreter import INTERPRETING, interpret
 
@@ -32,7 +31,7 @@ _BLAS_LOCK = threading.RLock()
 # Costs are counted and not timed, so that a script takes the same path each time that it runs.
 _BYTE_SECONDS = 4e-4  # to compile a byte of Python's bytecode
 _STEP_SECONDS = 3e-7  # for a line of plain Python
-_NOTICE_SECONDS = 1.0  # A shorter wait needs no explanation.
+_NOTICE_SECONDS = 0.6  # A shorter wait needs no explanation.
 # Machine code also serves later runs, so it repays well before plain Python has cost as much.
 _PATIENCE = ContextVar("patience", default=0.25)
 
@@ -50,12 +49,13 @@ class Kernel:
         steps: How many steps it has taken as plain Python; infinite once it has given that up.
     """
 
+    __name__: str
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         self.options, self.steps = options, 0.0
-        self.compiled = dispatcher(self, self._before_compiling)
+        self.compiled = dispatcher(self)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if INTERPRETING.get():
@@ -67,58 +67,23 @@ class Kernel:
             while isinstance(cause, SystemError) and cause.__cause__ is not None:
                 cause = cause.__cause__
             raise cause from None
-        except _NotCompiled:
-            allowed = self._steps_left()
-        try:
+        except NotCompiled:
+            allowed = _PATIENCE.get() * self.compile_seconds / _STEP_SECONDS - self.steps
+        with suppress(Exception):  # If the kernel itself raised it, its machine code will too.
             value, left = interpret(self.__wrapped__, arguments, keywords, allowed)
-        except Exception:  # If the kernel itself raised it, its machine code will do so again.
-            self.steps = math.inf
-        else:
             self.steps += allowed - left
             return value
-        return self(*arguments, **keywords)
+        if self.compile_seconds > _NOTICE_SECONDS:
+            name = self.__name__.strip("_")
+            print(f"betheopt: compiling the kernel {name}; later runs reuse it", file=sys.stderr)
+        self.steps, context = math.inf, copy_context()
+        context.run(MAY_COMPILE.set, True)
+        return context.run(self, *arguments, **keywords)
 
     @cached_property
     def compile_seconds(self) -> float:
         """The nominal time to compile it and its callees."""
         return _BYTE_SECONDS * sum(len(k.__wrapped__.__code__.co_code) for k in with_callees(self))
-
-    def _steps_left(self) -> float:
-        return _PATIENCE.get() * self.compile_seconds / _STEP_SECONDS - self.steps
-
-    def _before_compiling(self) -> None:
-        if not _compilations.depth:  # Otherwise a caller's machine code needs ours.
-            if self._steps_left() > 0:
-                raise _NotCompiled
-            _compilations.announce(self)
-
-
-class _NotCompiled(Exception):
-    """The cache has no machine code for a call, and it is too soon to make some."""
-
-
-class _Compilations(event.Listener):
-    """Follows numba, which compiles in one thread at a time."""
-
-    depth = 0
-    unexplained = 0.0  # nominal seconds since the last notice
-
-    def on_start(self, compilation: event.Event) -> None:
-        self.depth += 1
-
-    def on_end(self, compilation: event.Event) -> None:
-        self.depth -= 1
-
-    def announce(self, kernel: Any) -> None:
-        """Say why the user waits, for each long compilation or run of short ones."""
-        self.unexplained += kernel.compile_seconds
-        if self.unexplained > _NOTICE_SECONDS:
-            self.unexplained, name = 0.0, kernel.__name__.strip("_")
-            print(f"betheopt: compiling the kernel {name}; later runs reuse it", file=sys.stderr)
-
-
-_compilations = _Compilations()
-event.register("numba:compile", _compilations)
 
 
 @typeof_impl.register(Kernel)

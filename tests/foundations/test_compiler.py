@@ -65,7 +65,7 @@ def test_numba_still_has_the_internals_that_we_use():
     assert {"load_overload", "save_overload"} <= set(vars(caching.NullCache)), advice
     assert {"locator", "reduce", "rebuild"} <= set(dir(caching.CompileResultCacheImpl)), advice
     with patience(0), pytest.raises(numba.NumbaError, match="NRT"):  # It cannot allocate.
-        leaf_kernel(lambda: np.empty(1)).compiled.compile(())
+        leaf_kernel(lambda: np.empty(1))()
 
 
 def test_a_kernel_is_compiled_again_just_when_what_it_holds_has_changed(toy):

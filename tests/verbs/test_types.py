@@ -23,7 +23,7 @@ from betheopt.graphs.gaussian.verbs import GaussianResult
 from betheopt.graphs.learning import GraphLikelihood
 from betheopt.graphs.messages.result import FactorGraphResult
 from betheopt.learning import LogLikelihood
-from betheopt.stable.counting import StableExact
+from betheopt.stable.counting.plan import StableExact
 from betheopt.stable.estimates.correction import Corrected
 from betheopt.stable.estimates.sampling.samples import EdgeSamples
 from betheopt.stable.messages.result import StableResult

@@ -226,5 +226,10 @@ def _count(
 @contextmanager
 def _advancing(label: str, seconds: float) -> Iterator[Advance]:
     """A way to report nominal seconds, which moves a progress bar and reads the clock."""
-    with progress(label, "nominal seconds", seconds) as advance:
-        yield lambda spent: (advance(spent), check_time())
+    with progress(label, "nominal seconds", seconds) as move:
+
+        def advance(spent: float) -> None:
+            move(spent)
+            check_time()
+
+        yield advance

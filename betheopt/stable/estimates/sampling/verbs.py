@@ -12,7 +12,7 @@ from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
 from betheopt.foundations.montecarlo.sampler import Job, Sampler, generator
 from betheopt.foundations.montecarlo.samples import checked_size, draw
 from betheopt.foundations.result import Result
-from betheopt.stable.counting import exact
+from betheopt.stable.counting.plan import exact
 from betheopt.stable.estimates.bethe_point import recentring
 from betheopt.stable.estimates.sampling.proposals import Proposals
 from betheopt.stable.estimates.sampling.samples import EdgeSamples
