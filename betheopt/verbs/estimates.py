@@ -55,7 +55,8 @@ def bounds(
     """Guaranteed bounds lower <= log Z <= upper on the true partition function.
 
     - A real-stable model has Z_B <= Z. From above, each independent part takes the least of an
-      entropy bound and, for a permanent, the bounds of Bregman and of Anari and Rezaei.
+      entropy bound, a chain-rule bound for a matching and, for a permanent, the bounds of Bregman
+      and of Anari and Rezaei.
     - A factor graph is bounded from above by weighted mini-buckets, and from below by structured
       mean field, or by Z_B if it is attractive. The bracket narrows with time, and closes if the
       graph is narrow.

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Result
 from betheopt.foundations.settings import Settings
@@ -134,6 +135,7 @@ def minimise(
 
     def total(step: Floats) -> tuple[float, Floats]:
         nonlocal least
+        check_time()
         x = np.minimum(start + step / scales, limits)
         values, gradient = evaluate(x)
         np.copyto(best, x, where=(values < least)[labels])

@@ -10,9 +10,10 @@ from scipy.special import expit
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.result import Bounds, Result
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
+from betheopt.stable.estimates.chain_rule import chain_rule
 from betheopt.stable.estimates.entropy_bound import MARGIN, best_shifts, entropy_bound
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.estimates.permanent_bounds import anari_rezaei, bregman, permanent_parts
+from betheopt.stable.estimates.permanent_bounds import anari_rezaei, bregman, matching_parts
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.result import settled
@@ -24,7 +25,8 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
     """Guaranteed bounds lower <= log Z <= upper.
 
     The lower one is log Z_B. For the upper, each independent part takes the least of the entropy
-    bound, Z = Z_B on a tree, and for permanents the bounds of Bregman and of Anari and Rezaei.
+    bound, Z = Z_B on a tree, the chain rule for matchings, and for permanents the bounds of Bregman
+    and of Anari and Rezaei.
 
     See `betheopt.bounds` for the options.
     """
@@ -60,7 +62,7 @@ def upper_bounds(optimum: BethePoint) -> tuple[Floats, str]:
     is_tree = (nodes > np.bincount(parts.edges)) & (result is not None)
     candidates = [("Z = Z_B on a tree", np.where(is_tree, ceilings, np.inf))]
     if not is_tree.all():
-        permanents = permanent_parts(core, parts)
+        matchings, permanents = matching_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
         # At a vertex the Bethe messages diverge, and make a poor start.
         start = tempered(optimum) if result and result.at_vertex else point
@@ -72,6 +74,8 @@ def upper_bounds(optimum: BethePoint) -> tuple[Floats, str]:
                 candidates += [
                     bregman(core, parts, permanents, side, s) for s in (0 * shifts, shifts)
                 ]
+            if (matchings & ~(permanents & bool(side))).any():  # A square gains little by turning.
+                candidates.append(chain_rule(core, parts, matchings, side, shifts, ceilings))
     names, table = zip(*candidates, strict=True)
     # Theorems that tie up to round-off go to the first.
     winners = np.argmax(table <= np.min(table, axis=0) + 1e-12, axis=0)

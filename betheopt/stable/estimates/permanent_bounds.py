@@ -11,15 +11,15 @@ from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.presolve.core import StableCore
 
 
-def permanent_parts(core: StableCore, parts: Parts) -> Mask:
-    """The parts in which every node takes exactly one edge, and no two edges are parallel."""
-    permanents = np.ones(parts.total, dtype=bool)
+def matching_parts(core: StableCore, parts: Parts) -> tuple[Mask, Mask]:
+    """The parts whose nodes take at most one edge, and exactly one, with no parallel edges."""
+    matchings, permanents = np.ones((2, parts.total), dtype=bool)
     for side, labels in zip((core.left, core.right), parts.nodes, strict=True):
-        takes_one = side.counters & (side.ranks == 1) & ~side.optional
-        permanents[labels[~takes_one]] = False
-    if permanents.any():
-        permanents[parts.nodes[0][has_twin(core.left.owner, core.right.owner)]] = False
-    return permanents
+        matchings[labels[~side.counters | (side.ranks != 1)]] = False
+        permanents[labels[side.optional]] = False
+    if matchings.any():
+        matchings[parts.nodes[0][has_twin(core.left.owner, core.right.owner)]] = False
+    return matchings, matchings & permanents
 
 
 def anari_rezaei(bethe: Floats, parts: Parts, permanents: Mask) -> tuple[str, Floats]:

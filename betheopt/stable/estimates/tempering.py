@@ -9,6 +9,7 @@ exact proposal, while a dense model, where Bethe is nearly right, is hardly chan
 import numpy as np
 
 from betheopt.foundations.arrays import has_twin
+from betheopt.foundations.clock import check_time
 from betheopt.stable.estimates.bethe_point import BethePoint, variance_shares
 from betheopt.stable.messages.certificate import Point, Response
 from betheopt.stable.messages.fields import balance
@@ -31,6 +32,7 @@ def tempered(optimum: BethePoint) -> Point:
     # Parallel edges make a cycle of half the length, so each must resist twice as much.
     doubling = 1 + np.isin(core.left.owner, has_twin(core.left.owner, core.right.owner))
     for _ in range(_SWEEPS):
+        check_time()
         shares = [variance_shares(s, r.logits) for s, r in zip(sides, responses, strict=True)]
         kappa = np.maximum(doubling * np.minimum(np.minimum(*shares), 0.5), floor)
         error = 0.0

@@ -11,6 +11,9 @@ from random_models import random_model
 from scipy.special import logsumexp
 
 import betheopt as bo
+from betheopt.stable.estimates import bounds as module
+from betheopt.stable.estimates.chain_rule import _code_lengths, chain_rule
+from betheopt.stable.estimates.parts import Parts
 
 
 def log_permanent(logs):
@@ -40,6 +43,50 @@ def test_permanents_are_within_the_factor_of_anari_and_rezaei(seed, size, spread
     bounds = bo.bounds(bo.models.permanent(log_weights=logs))
     assert_holds(bounds, log_permanent(logs))
     assert bounds.upper - bounds.lower <= size * math.log(2) / 2 + 1e-4
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 1, 8, 300]), st.sampled_from([0, 0.5, 1]))
+def test_the_chain_rule_holds_for_matchings_from_any_start(seed, spread, optional):
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(2, 7, size=2) if optional else 2 * [rng.integers(2, 7)]
+    logs = np.round(spread * rng.normal(size=shape), rng.choice([0, 9]))
+    logs[rng.random(shape) < 0.3 * rng.random()] = -np.inf
+    rows, cols = (
+        np.where(rng.random(n) < optional, spread * rng.normal(size=n), -np.inf) for n in shape
+    )
+    model = bo.models.matching(log_weights=logs, log_unmatched_rows=rows, log_unmatched_cols=cols)
+    if model.witness or not len(model.reduction.free):
+        return
+    core, parts, log_z = model.core, Parts.of(model), bo.exact(model).log_z
+    every, shifts = np.ones(parts.total, bool), rng.normal(size=len(core.log_weights))
+    for side in 0, 1:
+        values = chain_rule(core, parts, every, side, shifts, np.zeros(parts.total))[1]
+        assert log_z - 1e-11 <= values.sum() + core.log_constant < np.inf
+
+
+@pytest.mark.parametrize("spread", [0, 1, 10])
+def test_code_lengths_are_close_above_their_means_over_all_orders(spread):
+    r, miss = np.exp(spread * np.random.default_rng(0).normal(size=5)), 0.3
+    times = np.array(list(itertools.permutations(range(5))))
+    means = np.log((miss + (times[:, None] >= times[..., None]) @ r) / r).mean(axis=0)
+    lengths, _ = _code_lengths(np.array([0, 5]), r, np.array([miss]))
+    assert (means <= lengths).all() and r @ (lengths - means) < 0.02 * r.sum()
+
+
+def test_the_chain_rule_is_exact_on_a_two_by_two_permanent():
+    bounds = bo.bounds(bo.models.permanent([[1, 2], [3, 1]]))
+    assert math.log(7) <= bounds.upper < math.log(7) + 1e-3
+    assert "chain rule" in bounds.upper_theorem
+
+
+@pytest.mark.parametrize(("miss", "most"), [(0, 0.5), (0.05, 0.6)])
+def test_the_chain_rule_takes_much_of_the_excess_off_a_kernel(miss, most, monkeypatch):
+    points, noise = np.random.default_rng(0).normal(size=(2, 16))
+    kernel = np.exp(-np.square(np.subtract.outer(6 * points, 6 * points + noise / 2)) * 2)
+    model = bo.models.matching(sp.csr_array(kernel * (kernel > 1e-9)), miss, miss)
+    log_z, upper = bo.exact(model).log_z, bo.bounds(model).upper
+    monkeypatch.setattr(module, "chain_rule", lambda _, parts, *__: ("", [np.inf] * parts.total))
+    assert 0 <= upper - log_z < most * (bo.bounds(model).upper - log_z)
 
 
 @pytest.mark.parametrize("size", [5, 200])
