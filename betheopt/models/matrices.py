@@ -1,6 +1,6 @@
 """Models whose edges are the cells of a matrix."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -240,7 +240,7 @@ def _loads(layout: Dense | Sparse, axis: int, given: Any) -> Margin:
         values = layout.unwrap_nodes(axis, values, name)
         if np.isscalar(values) or getattr(values, "ndim", None) == 0:
             return [values] * count
-        if isinstance(values, range) or not isinstance(values, Sized) or len(values) != count:
+        if isinstance(values, range) or not isinstance(values, Collection) or len(values) != count:
             raise ModelError(
                 f"{name} must be a number, a tuple (lo, hi) of numbers, or a list with one of "
                 f"those for each of the {count} {layout.node_kinds[axis]}s, but has {values!r:.60}"

@@ -76,7 +76,7 @@ def exact(
     See `betheopt.exact` for the options.
     """
     checked_seconds(max_seconds)
-    centred = model.recentred
+    centred = model.simplified
     summed = centred.model if centred else model.countable
     found = _small(summed, bool(marginals), max_seconds)
     log_z, count, chances, method = found or _by_parts(summed, marginals, float(max_seconds))

@@ -48,7 +48,7 @@ class BethePoint(NamedTuple):
 
 
 def recentring(restore: Callable[[Any, StableModel, float], Any]) -> Callable[[Verb], Verb]:
-    """Make a verb work on `model.recentred`, where huge constants would swallow every digit.
+    """Make a verb work on `model.simplified`, which has no huge constant or negligible edge.
 
     `restore(answer, model, offset)` gives the answer for the model, whose log Z is `offset` more.
     """
@@ -59,7 +59,7 @@ def recentring(restore: Callable[[Any, StableModel, float], Any]) -> Callable[[V
             if not isinstance(bethe := options.get("bethe"), StableResult | None):
                 kind = type(bethe).__name__
                 raise ModelError(f"bethe must be a result of solve or spa, not a {kind}")
-            if not (centred := model.recentred):
+            if not (centred := model.simplified):
                 return verb(model, *arguments, **options).noted(model.note)
             options.pop("bethe", None)
             try:

@@ -20,7 +20,7 @@ from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
 
 
-@recentring(lambda inner, _, offset: shifted(inner, offset))
+@recentring(lambda *answer: shifted(*answer))
 def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
     """Guaranteed bounds lower <= log Z <= upper.
 
@@ -38,10 +38,12 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
     return bracket(optimum, *upper_bounds(optimum))
 
 
-def shifted(inner: Bounds, offset: float) -> Bounds:
-    """The bounds on log Z + `offset`, rounded outwards."""
-    slack = MARGIN * abs(offset)
-    return replace(inner, lower=inner.lower + offset - slack, upper=inner.upper + offset + slack)
+def shifted(inner: Bounds, model: StableModel, offset: float) -> Bounds:
+    """The bounds for a model, from those for its `simplified` form, rounded outwards."""
+    slack, lost = MARGIN * abs(offset), model.simplified.lost if model.simplified else 0.0
+    theorem = inner.upper_theorem + "; the negligible edges by their reduced costs" * (lost > 0)
+    lower, upper = inner.lower + offset - slack, inner.upper + offset + slack + 2 * lost
+    return replace(inner, lower=lower, upper=upper, upper_theorem=theorem)
 
 
 def bracket(optimum: BethePoint, ceilings: Floats, theorems: str) -> Bounds:

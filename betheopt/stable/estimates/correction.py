@@ -69,9 +69,9 @@ class Corrected(Summary):
             yield f"  That is {format_exp(self.log_z - self.log_z_bethe)} times Z_B."
 
 
-def _shifted(inner: Corrected, _: StableModel, offset: float) -> Corrected:
+def _shifted(inner: Corrected, model: StableModel, offset: float) -> Corrected:
     logs = {"log_z": inner.log_z + offset, "log_z_bethe": inner.log_z_bethe + offset}
-    return replace(inner, bounds=shifted(inner.bounds, offset), **logs)
+    return replace(inner, bounds=shifted(inner.bounds, model, offset), **logs)
 
 
 @recentring(_shifted)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import product
-from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec
+from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec, cast
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -171,13 +171,8 @@ def recentring_minimum(
             if result.messages is None or result.pseudo_dual is None:
                 return result
             to_left, to_right = result.messages
-            return replace(
-                result,
-                log_z_bethe=result.log_z_bethe + centred.offset,
-                pseudo_dual=result.pseudo_dual - centred.offset,
-                history=Rows(s._replace(value=s.value + centred.offset) for s in result.history),
-                messages=Messages(to_left + centred.skew, to_right - centred.skew),
-            )
+            messages = Messages(to_left + centred.skew, to_right - centred.skew)
+            return replace(shifted(result, centred.offset), messages=messages)
 
         if not isinstance(settings.warm_start, bool | Result):
             settings = replace(settings, warm_start=True)
@@ -194,6 +189,16 @@ def recentring_minimum(
             raise
 
     return on_recentred
+
+
+def shifted(result: StableResult, offset: float) -> StableResult:
+    """The same point, in a model whose log Z is `offset` more."""
+    return replace(
+        result,
+        log_z_bethe=result.log_z_bethe + offset,
+        pseudo_dual=cast(float, result.pseudo_dual) - offset,
+        history=Rows(step._replace(value=step.value + offset) for step in result.history),
+    )
 
 
 def settled(model: StableModel, kind: type[StableResult] = StableResult) -> StableResult | None:
@@ -269,11 +274,19 @@ def result_of(
 
 def first_fields(model: StableModel, core: StableCore, warm_start: Any) -> Floats:
     """The left fields to start from: those of earlier messages, or else the weights."""
+    if (pair := given_messages(model, warm_start)) is None:
+        return core.log_weights.copy()
+    to_left = model.reduction.restrict(pair[0])
+    return np.where(np.abs(to_left) < 1e100, to_left, core.log_weights / 2) + core.log_weights / 2
+
+
+def given_messages(model: StableModel, warm_start: Any) -> Floats | None:
+    """The messages that `warm_start` holds, if any, as the two rows of an array."""
     if isinstance(warm_start, StableResult):
         warm_start = warm_start._recentred or warm_start
     given = warm_start.messages if isinstance(warm_start, Result) else warm_start
     if given is None or isinstance(given, bool):
-        return core.log_weights.copy()
+        return None
     pair = as_floats(given, "warm_start")
     if pair.shape != (2, model.layout.size):
         raise ModelError(
@@ -281,8 +294,7 @@ def first_fields(model: StableModel, core: StableCore, warm_start: Any) -> Float
             f"but has shape {pair.shape}"
         )
     refuse(np.isnan(pair), "warm_start", "is NaN")
-    to_left = model.reduction.restrict(pair[0])
-    return np.where(np.abs(to_left) < 1e100, to_left, core.log_weights / 2) + core.log_weights / 2
+    return pair
 
 
 def _node_beliefs(

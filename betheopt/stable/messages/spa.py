@@ -16,6 +16,7 @@ from betheopt.foundations.settings import Settings, check_damping
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.matchings.sweeps import DAMPING
 from betheopt.stable.messages.polish import certify, is_optimal, newton
+from betheopt.stable.messages.pruning import pruning
 from betheopt.stable.messages.result import (
     StableResult,
     answer,
@@ -33,6 +34,7 @@ from betheopt.stable.presolve.core import StableCore
 _FAR = 1e-3  # A warm start with such a gap may be stuck at another model's vertex.
 
 
+@pruning
 @recentring_minimum
 def spa(
     model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True

@@ -18,12 +18,14 @@ class Recentred(NamedTuple):
     """A model with moderate log-weights and the same marginals, whose log Z is `offset` less.
 
     The messages of the first model are this one's, with `skew` added to those that go to the left
-    and taken from those that go to the right.
+    and taken from those that go to the right. If negligible edges were dropped first,
+    they had at most the share `lost` of Z.
     """
 
     model: "StableModel"
     offset: float
     skew: Floats
+    lost: float = 0.0
 
 
 def recentred(original: "StableModel") -> Recentred | None:

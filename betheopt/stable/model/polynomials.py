@@ -174,7 +174,7 @@ def _symbols(layout: Layout) -> list[Any]:
     names = layout.keys(np.arange(layout.shown))
     if all(isinstance(name, sympy.Expr) for name in names) and not layout.hidden:
         return names
-    places = [[k] for k in range(layout.shown)]
+    places: list[Any] = [[k] for k in range(layout.shown)]
     if isinstance(layout, Dense | Sparse):
         places = names if isinstance(layout, Sparse) else list(np.ndindex(layout.shape))
     shown = ["_".join(map(str, ["x", *place])) for place in places]

@@ -12,12 +12,14 @@ from betheopt.foundations.kinds import Kind
 from betheopt.foundations.report import Summary, counted
 from betheopt.stable.model.layout import EdgeValues, Layout, NodeValues, edge_weights, empty_weights
 from betheopt.stable.model.padding import Recentred, recentred
+from betheopt.stable.model.pruning import lost_share, pruned, residual_of
 from betheopt.stable.model.witness import Witness
 from betheopt.stable.nodes.protocol import Node
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.nodes.stability import Stability, weakest
 from betheopt.stable.presolve.core import StableCore
 from betheopt.stable.presolve.intersection import Matroids, Obstruction
+from betheopt.stable.presolve.negligible import Residual
 from betheopt.stable.presolve.reduction import Reduction, presolve
 
 if TYPE_CHECKING:
@@ -234,6 +236,18 @@ class StableModel(Summary):
     def recentred(self) -> Recentred | None:
         """The model with each node's constant taken out, if some log-weight is huge."""
         return recentred(self)
+
+    @cached_property
+    def residual(self) -> Residual | None:
+        """What it costs to depart from a heaviest configuration, if many edges cost much."""
+        return residual_of(self)
+
+    @cached_property
+    def simplified(self) -> Recentred | None:
+        """The model without its negligible edges, and then recentred, if either is needed."""
+        if (thin := pruned(self)) is None:
+            return self.recentred
+        return (thin.recentred or Recentred(thin, 0.0, np.zeros(0)))._replace(lost=lost_share(self))
 
     def with_weights(
         self,

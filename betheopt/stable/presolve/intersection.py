@@ -47,6 +47,10 @@ class Matroids(NamedTuple):
     forced: Mask
     forbidden: Mask
 
+    @classmethod
+    def unpinned(cls, left: Side, right: Side) -> "Matroids":
+        return cls(left, right, *np.zeros((2, left.size), dtype=bool))
+
     def arcs(self, left_base: Mask, right_base: Mask) -> Arcs:
         """The exchanges that leave the forced and forbidden edges alone."""
         size = self.left.size
@@ -141,8 +145,7 @@ def heaviest_base(left: Side, right: Side, scores: Floats) -> Mask:
         return arcs.only(costs + distances[arcs.tails] == distances[arcs.heads])
 
     bases = [left.greedy(share[:size]), right.greedy((whole - share)[:size])]
-    unpinned = np.zeros(size, dtype=bool)
-    _reconcile(Matroids(left, right, unpinned, unpinned), bases, costless)
+    _reconcile(Matroids.unpinned(left, right), bases, costless)
     return bases[0]
 
 

@@ -12,6 +12,7 @@ from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.polish import is_optimal
+from betheopt.stable.messages.pruning import pruning
 from betheopt.stable.messages.result import (
     StableResult,
     answer,
@@ -27,6 +28,7 @@ from betheopt.stable.programs.dual import Dual, DualResult
 from betheopt.stable.programs.plain import Primal
 
 
+@pruning
 @recentring_minimum
 def solve(model: StableModel, settings: Settings) -> StableResult:
     """The minimum of the Bethe free energy, with its certified gap. See `betheopt.solve`."""

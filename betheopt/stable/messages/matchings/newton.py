@@ -37,7 +37,7 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
     """The left fields at the minimum of F, from any point, and the number of steps taken.
 
     The working set holds the edges that score within some reach of the best in their row or their
-    column. If the prices move so far that another edge matters, we start again with a longer reach.
+    column. If the prices move so far that another edge matters, we go on from there with more.
     No step is taken if the linear systems would be too large.
     """
     core = point.core
@@ -45,10 +45,10 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
         transposed = core._replace(left=core.right, right=core.left)
         v, count = minimise(Point(transposed, point.right, point.left), limit)
         return core.log_weights + core.right.messages(v)[0], count
-    depths = _depths(core, point.right.log_p - 1, by_column=True)
-    reach, count = 2 * NEGLIGIBLE, 0
+    inside, reach, count = np.zeros(core.left.size, dtype=bool), 1.5 * NEGLIGIBLE, 0
     while True:
-        inside = depths < reach
+        depths = _depths(core, point.right.log_p - 1, by_column=True)
+        inside |= depths < reach
         edges = core.left.edges[inside[core.left.edges]]
         ends = core.left.owner[edges], core.right.owner[edges]
         pattern = arrange(*ends, core.left.optional, core.right.optional)
@@ -62,7 +62,10 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
                 break
         else:
             return path.fields(), count
-        reach = max(3 * reach, 2 * depths[~inside].min())
+        if path.is_done:
+            point, reach = Point.across(core, path.fields()), 1.5 * reach
+        else:  # The set may hold no configuration, and then its prices mean nothing.
+            reach = max(3 * reach, 2 * depths[~inside].min())
 
 
 class _Path:

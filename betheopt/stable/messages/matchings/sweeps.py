@@ -12,6 +12,7 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import finite_kernel, inline_kernel, kernel
 from betheopt.foundations.simd import exp, from_ordinal, log, ordinal
+from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.core import StableCore
 
 DAMPING = 0.25  # Undamped messages rotate for ever around a vertex or a tie.
@@ -24,7 +25,7 @@ LEAST_ODDS = 1e-40
 ORDINAL_UNIT = 2.0**-52  # Ordinals are a piecewise-linear logarithm, with a slope of 1 to 2.
 
 
-def is_matching(core: StableCore) -> bool:
+def is_matching(core: StableCore | StableModel) -> bool:
     """Whether every node chooses one edge or at most one."""
     return core.left.is_rank_one and core.right.is_rank_one
 
