@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
-from itertools import chain, islice, takewhile
+from itertools import chain, compress, islice, takewhile
 from statistics import multimode
 from typing import Any, NamedTuple
 
@@ -52,7 +52,8 @@ def split_text(
     rows = list(_rows(lines, delimiter or " "))
     for row in () if delimiter else rows:
         row.cells[:] = chain(*(cell if cell.isdecimal() else [cell] for cell in row.cells))
-    return _without_comments(rows, delimiter or " "), delimiter
+    marked = any(row.marked for row in rows)
+    return _without_comments(rows, delimiter or " ") if marked else rows, delimiter
 
 
 def below_titles(rows: list[Row], delimiter: str | None) -> list[Row]:
@@ -75,22 +76,21 @@ def usual_width(rows: list[Row]) -> int:
 
 def _rows(lines: list[tuple[int, str]], delimiter: str) -> Iterator[Row]:
     """The rows that are not empty. A quoted cell may go on over several lines."""
-    remaining = (
-        (number, (line.replace("\t", " ").strip() if delimiter == " " else line.rstrip(" ")) + "\n")
-        for number, line in lines
-    )
+    spaced = delimiter == " "
+    remaining = ((k, line.replace("\t", " ").strip() if spaced else line) for k, line in lines)
     for number, line in remaining:
-        # A comment may hold a lone quote, which must not swallow the next line.
+        cells, quoted = line.split(None if spaced else delimiter), (False, False)
         marked = line.lstrip().startswith(("#", "%"))
-        source = chain([line], () if marked else (later for _, later in remaining))
-        reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=not marked)
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except csv.Error as error:
-            raise ModelError(f"line {number} has a stray quote or a huge cell ({error})") from error
-        ends = line.strip(delimiter + " \n")
-        if any(cells):
-            yield Row(number, cells, (ends[:1] == '"', ends[-1:] == '"'), marked)
+        if '"' in line:  # A comment may hold a lone one, which must not swallow the next line.
+            source = chain([line], () if marked else (later for _, later in remaining))
+            fed, ends = (own.rstrip(" ") + "\n" for own in source), line.strip(delimiter + " ")
+            reader = csv.reader(fed, delimiter=delimiter, skipinitialspace=True, strict=not marked)
+            try:
+                cells, quoted = next(reader), (ends[:1] == '"', ends[-1:] == '"')
+            except csv.Error as error:
+                raise ModelError(f"line {number} has a stray quote ({error})") from error
+        if any(cells := [*map(str.strip, cells)]):
+            yield Row(number, cells, quoted, marked)
 
 
 def _elect_delimiter(lines: list[tuple[int, str]], candidates: str) -> str:
@@ -112,14 +112,11 @@ def _elect_delimiter(lines: list[tuple[int, str]], candidates: str) -> str:
 def _without_comments(rows: list[Row], delimiter: str) -> list[Row]:
     """A line that starts with # or % is a comment, unless it fits as a row or as the header."""
     numeric = [row for row in rows if any(map(is_number, row.cells))]
-    plain = [row for row in numeric if not row.marked] or numeric
-    if not plain or not any(row.marked for row in rows):
+    if not (plain := [row for row in numeric if not row.marked] or numeric):
         return [row for row in rows if not row.marked]
     width, labelled = usual_width(plain), any(is_name(row.cells[0]) for row in plain)
-    full = (
-        row for row in rows if not row.marked and sum(map(bool, row.cells)) >= max(width - 1, 2)
-    )
-    header = next((row.line for row in full if row.line < plain[0].line), 0)
+    above = (row for row in rows if row.line < plain[0].line and not row.marked)
+    header = next((row.line for row in above if sum(map(bool, row.cells)) >= max(width - 1, 2)), 0)
 
     def is_data(row: Row) -> bool:
         values = list(takewhile(lambda cell: not is_name(cell), row.cells[:0:-1]))
@@ -152,24 +149,16 @@ def read_workbook(content: bytes, skip_rows: int, sheet: str | None) -> list[Row
         ) from error
     if not names:
         raise ModelError(f"sheet={sheet!r} is not one of {book.sheet_names}")
-    tables = {
-        own.name: [*_sheet_rows(own.to_python(False, preserve_errors=True))] for own in sheets
-    }
+    tables = {own.name: [*_sheet_rows(own)] for own in sheets}
     filled = [name for name in names if any(any(map(is_number, r.cells)) for r in tables[name])]
     if len(filled) > 1:
         raise ModelError(f"has numbers on {filled}; choose one, as in sheet={filled[0]!r}")
     return [row for row in tables[(filled or names)[0]] if row.line > skip_rows]
 
 
-def _sheet_rows(values: list[list[Any]]) -> Iterator[Row]:
-    for line, row in enumerate(values, start=1):
-        cells = [
-            str(cell).removesuffix(".0")
-            if isinstance(cell, float)
-            else str(getattr(cell, "value", cell)).strip()
-            for cell in row
-        ]
-        if texts := [
-            isinstance(value, str) for value, cell in zip(row, cells, strict=True) if cell
-        ]:
-            yield Row(line, cells, (texts[0], texts[-1]))
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    for line, row in enumerate(sheet.to_python(False, preserve_errors=True), start=1):
+        shown = (getattr(cell, "value", cell) for cell in row)  # such as "#DIV/0!" for an error
+        cells = [str(x).removesuffix(".0" * isinstance(x, float)).strip() for x in shown]
+        if filled := [*compress(row, cells)]:
+            yield Row(line, cells, (isinstance(filled[0], str), isinstance(filled[-1], str)))

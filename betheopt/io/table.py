@@ -20,10 +20,10 @@ from betheopt.io.rows import Options, Row, usual_width
 _TOTAL = re.compile(
     r"(?i)(.*[\W_])?(grand|sub|row|col)?(total|sum)s?([\W_].*)?|all|mean|average|gesamt|summe"
 )
-_IDENTIFIER = re.compile(
-    r"(?i)(.*[\W_])?id|#? ?(index|name|label|code|number|no\.?|row|site|species|year|)|unnamed: 0"
-)
+_NUMBERING = re.compile(r"(?i)(.*[\W_])?id|#|unnamed: 0|n[or]\.?|n[°º]")  # never data
+_IDENTIFIER = re.compile(r"(?i)#? ?(index|name|label|code|number|row|site|species|year)?")
 _MARKED_CORNER = re.compile(r"#.*(\b[Ii]d|ID)")  # such as QIIME's "#OTU ID", which leaves no doubt
+_EDGE_HEADER = re.compile(r"(?i)(source,target|from,to|row,col(umn)?|i,j|u,v)(,\w+)?")
 _EDGES = "pass edges=True if each line is a row, a column and perhaps a weight"
 
 
@@ -43,7 +43,7 @@ def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
         )
     values = values_in(block, top, left, options)
     floats = values.clip(-1e300, 1e300).astype(np.float64)  # Huge integers are only compared.
-    if doubts := list(_doubts(block, floats, (quoted[top:] == [True, False]).all(), options)):
+    if doubts := [*_doubts(block, floats, bool((quoted[top:] == [True, False]).all()), options)]:
         raise ModelError(". Also, ".join(doubts))
     labels, index = cells[top:, :left].copy(), None
     if left:
@@ -132,26 +132,29 @@ def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options)
             f"line {lines[0]} ({preview(body[0])}) may be digits with no separator; pass "
             f"delimiter='' if each digit is a cell, or delimiter={options.separator!r} if not"
         )
-    if options.edges is None and options.label_columns is None and _may_be_edges(cells[top:]):
+    listed = options.edges is None and options.label_columns is None
+    if listed and (_EDGE_HEADER.fullmatch(",".join(cells[0])) or _may_be_edges(cells[top:])):
         yield f"this may be a list of edges; {_EDGES}, or edges=False if it is a matrix"
-    if options.header is None and not top:
-        sign = "has no names above it, though the rows have names" * is_text(labels)
-        if sign := sign or _sign(values, labels):
+    if options.header is None:
+        sign = "has no names above it, though the rows have names" * (not top and is_text(labels))
+        if "" in names:
             yield (
-                f"line {lines[0]} ({preview(cells[0])}) {sign}; pass header=True if it names the "
-                "columns, or header=False if it is data"
+                f"line {block.index[0]}, column {columns[names.index('')]} has no name; pass "
+                f"header=True if that is the header, or skip_rows={block.index[0]} if it is a title"
             )
-    elif options.header is None and "" in names:
-        yield (
-            f"line {block.index[0]}, column {columns[names.index('')]} has no name; pass "
-            f"header=True if that is the header, or skip_rows={block.index[0]} if it is a title"
-        )
-    if options.label_columns is None:
-        sign = "is marked as text" * (bool(quoted) and not left) or _sign(values.T, names, not left)
-        if sign:
+        elif sign := sign or _sign(values, labels, not top):
             yield (
-                f"column {columns[0]} ({preview(body[:, 0])}) {sign}; pass "
-                f"label_columns={left + 1} if it names the rows, or label_columns={left} if not"
+                f"line {lines[0]} ({preview(cells[top])}) {sign}; pass "
+                f"{f'skip_rows={lines[0] - 1} and ' * top}header=True if it names the columns, or "
+                f"header={bool(top)}{' alone' * top} if it is data"
+            )
+    numbering = bool(left and top and _NUMBERING.fullmatch(names[0]))
+    if options.label_columns is None or numbering:
+        if sign := "is marked as text" * (quoted and not left) or _sign(values.T, names, not left):
+            yield (
+                f"column {columns[0]} ({preview(body[:, 0])}) {sign}; pass label_columns="
+                f"{left + 1} if it names the rows, or "
+                f"{'rename it' if numbering else f'label_columns={left}'} if it is data"
             )
         elif left > 1:
             yield f"the first {left} columns hold text; pass label_columns={left} if all are labels"
@@ -174,58 +177,64 @@ def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options)
             yield f"{noun} {places[-1]} {sign}; pass {option}=1 to drop it, or {option}=0 if data"
 
 
-def _sign(values: Floats, names: list[str], expected: bool = True) -> str:
+def _sign(values: Floats, names: list[str], expected: bool) -> str:
     """What sets the first row apart from the others, if anything does.
 
-    Each sign is rare in a row that is drawn as the others are. The weaker ones count only where
-    labels are `expected`, and none have been found.
+    Each sign is rare in a row that is drawn as the others are. More is asked of it unless labels
+    are `expected` on this side, and none have been found.
     """
-    if names and _IDENTIFIER.fullmatch(names[0]):
+    if names and (_IDENTIFIER.fullmatch(names[0]) or _NUMBERING.fullmatch(names[0])):
         return f"is called {names[0]!r}" if names[0] else "has no name"
     if len(names) > 2 and is_name(names[0]) and all(map(is_number, names[1:])):
         return f"is called {names[0]!r}, where the others are numbered"
     line, rest, size = values[0], values[1:], values.shape[1]
     if size < 2 or values.size < 6 or not rest.size or np.isin(values, (0, 1)).all():
         return ""
-    whole = values % 1 == 0
+    whole, top = values % 1 == 0, np.abs(rest).max(axis=0)
     slack = 0 if whole.all() else 0.02  # Fractions are often summed before they are rounded.
-    exceeds = (np.abs(line) > (1 + slack) * np.abs(rest).max(axis=0)).any()
-    if exceeds and np.allclose(rest.sum(axis=0), line, rtol=slack, atol=0):
+    if (abs(line) > (1 + slack) * top).any() and np.allclose(rest.sum(axis=0), line, slack, 0):
         return "is the sum of the others"
-    if not whole[0].all() or np.array_equal(values, values.T):
+    symmetric = any(np.array_equal(own, own.T) for own in (values, values[::-1])[: 2 - expected])
+    if not whole[0].all() or (symmetric and (size < 4 or not expected)):
         return ""
-    counts = (np.diff(values) == 1 if size < 7 else np.diff(values) > 0).all(axis=1)
-    from_start = len(rest) > 1 and line[0] in ((0, 1) if size > 2 else (0,) * expected)
-    years, top = (values >= 1800) & (values <= 2100), np.abs(rest).max()
-    ordered = np.sort(values)
+    steps, ordered, far = np.diff(values), np.sort(values), np.abs(values) > 2 * top.max()
+    # Data too may run 1, 2, 3. That tells only above a square, or a matrix of another kind.
+    telling = line[0] == 0 or (line[0] == 1 and (len(rest) == size or top.max() == 1 or slack > 0))
+    short = size < 5 and not (expected and (size == 4 or (telling and len(rest) > 1)))
     distinct = ((np.diff(ordered, prepend=-np.inf) > 0) & (ordered % 1 == 0)).sum(axis=1)
-    signs = {
-        "counts up": counts[0] and counts[1:].mean() < 0.5 and (size > 3 or from_start),
-        "looks like years": years[0].all() and not years[1:].all(axis=1).any(),
-        "is far above the others": (expected or top == 1) and (line > 2 * top).mean() > 0.5,
-        "alone has distinct whole numbers": expected
-        and distinct[0] == size >= 2 * max(distinct[1:]),
+    varied = (2 if expected else 4) * max(distinct[1:])
+    traits = {
+        "counts up": (steps > 0 if size > 5 else steps == 1).all(axis=1) & (not short),
+        "is a shuffled numbering": (np.diff(ordered) == 1).all(axis=1) & (size > 6),
+        "looks like years": ((values >= 1800) & (values <= 2100)).all(axis=1),
+        "is far above the others": far.all(axis=1) & (size > 3),
+        "has larger numbers": (far.mean(axis=1) > 0.5) & (expected or top.max() == 1),
+        "alone has distinct whole numbers": (distinct == size) & (size >= varied),
     }
-    return next((sign for sign, holds in signs.items() if holds), "")
+    sign = next((sign for sign, held in traits.items() if held[0] and held[1:].mean() < 0.5), "")
+    corner = expected and size > 4 and line[0] == 0 and line[2:].all()  # between two numberings
+    return sign or (_sign(values[:, 1:], [], True) if corner else "")
 
 
 def _may_be_unseparated(body: np.ndarray) -> bool:
-    """Whether the first column has equally long runs of digits, which stand alone or are 0/1."""
-    run = rf"\d{{{max(len(body[0, 0]), 2)}}}" if body.shape[1] == 1 else "[01]{3,}"
-    return len(body) > 1 and all(re.fullmatch(run, cell) for cell in body[:, 0])
+    """Whether the first column has equally long runs of digits, as numbers seldom do."""
+    run, column = rf"\d{{{max(len(body[0, 0]), 2)}}}", body[:, 0]
+    telling = body.shape[1] == 1 or all(re.fullmatch("[01]{3,}", cell) for cell in column)
+    padded = len(body[0, 0]) > 3 and any(cell[0] == "0" for cell in column)
+    return len(body) > 1 and (telling or padded) and all(re.fullmatch(run, c) for c in column)
 
 
 def _may_be_edges(cells: np.ndarray) -> bool:
     """Whether the first two columns of a narrow table pair up names or numbers that recur."""
-    (rows, width), ends = cells.shape, cells[:, :2]
-    if width not in (2, 3) or rows < 3 or set(cells.flat) <= {"0", "1"}:
+    (rows, width), ends = cells.shape, cells[:, :2].T
+    if not 2 <= width <= 3 + (rows > 7) or rows < 3 or set(ends.flat) <= {"0", "1"}:
         return False
-    if not all(is_text(end) or all(map(str.isdecimal, end)) for end in ends.T):
+    if not all(is_text(end) or all(map(str.isdecimal, end)) for end in ends):
         return False
-    distinct = len(set(map(tuple, ends))) == rows
-    if is_text(ends[:, 0]):
-        return len(set(ends[:, 0])) < rows or is_text(ends[:, 1])
-    # A short list shows itself by fractional weights, or by keeping each row's edges together.
-    grouped = any(1 < len(set(end)) == 1 + (end[1:] != end[:-1]).sum() < rows - 1 for end in ends.T)
-    weighted = not all(map(str.isdecimal, cells[:, -1]))
-    return (distinct and (rows > 5 or grouped or weighted)) or (grouped and rows > 7)
+    if is_text(ends[0]):
+        return width < 4 and (len(set(ends[0])) < rows or is_text(ends[1]))
+    distinct, fewest = len(set(zip(*ends, strict=True))) == rows, min(map(len, map(set, ends)))
+    grouped = any(1 < len(set(end)) == 1 + (end[1:] != end[:-1]).sum() < rows - 1 for end in ends)
+    weighted = width > 2 and not all(map(str.isdecimal, cells[:, 2]))
+    recurring = width < 4 and (rows > 20 or (rows > 5 and fewest <= 0.75 * rows))
+    return (distinct and (grouped or weighted or recurring)) or (grouped and rows > 7)

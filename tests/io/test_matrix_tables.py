@@ -99,7 +99,10 @@ def test_labels_that_the_file_makes_plain(read, text, index, columns):
         [[1, 0.5], [2, 0.25]],
         [[1, 2, 3], [2, 3, 1], [3, 1, 2]],
         [[1, 2, 3], [4, 5, 6], [7, 8, 10]],
+        [[1, 2, 3], [4, 0, 6], [2, 8, 1]],
         [[1, 0, 0], [0, 1, 0], [1, 1, 0]],
+        (1 + np.minimum(*np.indices((7, 7)))).tolist(),
+        np.random.default_rng(0).integers(100, size=(12, 3)).tolist(),
         [[1e200, 1e200], [1e-200, 1e-200], [1e200, 1e200]],
         *(np.arange(1, n * n + 1).reshape(n, n).tolist() for n in (3, 4, 5)),
         *(np.ones((n, n)).tolist() for n in (2, 3, 4)),
@@ -123,6 +126,8 @@ def test_plain_matrices_are_data(read, rows):
         ("x,p,,1,0,1\ny,q,rare,1,1,0", {"label_columns": 3, "header": False}),
         ("x,1,0,1\ny,1,1,0", {"header": False}),
         ("order,#,a,b,c\nx,1,1,0,1\ny,1,1,1,0", {"label_columns": 2}),
+        ("a,b,#,c,d,e\nx,p,1,1,0,1\ny,q,1,1,1,0", {"label_columns": 3}),
+        (",a,b,c\ntag,21,4,13\nx,1,0,1\ny,1,1,0", {"skip_rows": 1, "header": True}),
         ('"2" 1 0 1\n"1" 1 1 0', {"label_columns": 1}),
         ("21,4,13\n1,0,1\n1,1,0", {"header": True}),
         ("1,0,1,17\n1,1,0,40", {"footer_columns": 1}),
@@ -268,7 +273,26 @@ def test_each_answer_leads_to_the_next_question(read):
         read(text, label_columns=3)
     with pytest.raises(ModelError, match="label_columns=3"):
         read(text, header=True)
+    with pytest.raises(ModelError, match="label_columns=3"):
+        read(text, header=True, label_columns=2)
     assert read(text, header=True, label_columns=3).values.tolist() == PRESENCE
+
+
+@pytest.mark.parametrize("side", range(4))
+@pytest.mark.parametrize(
+    "ids", [[3, 1, 7, 2, 5, 8, 4, 6], [2, 3, 5, 6, 8, 9, 11, 14], range(99, 27, -9)]
+)
+def test_a_numbering_is_asked_about_on_any_side(read, side, ids):
+    data = np.random.default_rng(1).integers(10, size=(8, 8))
+    assert np.array_equal(read(as_csv(data)), data)
+    option = ["header", "label_columns", "footer_rows", "footer_columns"][side]
+    with pytest.raises(ModelError, match=option):
+        read(as_csv(np.insert(data, side // 2 * 8, ids, axis=side % 2)))
+
+
+def test_a_zero_in_the_corner_of_two_numberings_hides_neither(read):
+    with pytest.raises(ModelError, match=r"header=True.*label_columns=1"):
+        read("0,0,1,2,3\n0,0,1,1,0\n1,1,0,1,1\n2,1,1,0,0\n3,0,1,0,0")
 
 
 def test_merged_labels_come_back_whole(tmp_path):
@@ -287,6 +311,7 @@ def test_merged_labels_come_back_whole(tmp_path):
         ("2,9,1\n2,1,1\n1,1,1\n1,10,1", {}),
         ("left;right;score\nx;a;1\ny;a;1,0\ny;b;1\nx;c;1", {}),
         ("ann,7,1\nbob,7,1\nann,9,1\nbob,8,1", {}),
+        ("source,target\n2,3\n1,2\n1,4\n2,2", {}),
         ("who,what\nx,a\ny,a\ny,b\nx,c", {"header": True}),
     ],
 )
@@ -306,6 +331,7 @@ def test_lists_of_edges_are_read_when_asked(read, text, options):
         ("1,2,1\n1,3,\n2,2,1", "line 2, column 3 is empty"),
         ("1,2,1,1999", "footer_columns"),
         ("x,a\ny,b", "header=False"),
+        ("0,1,2\nx,a,1\ny,b,1", "header=False"),
     ],
 )
 def test_faults_in_lists_of_edges(read, text, message):
