@@ -101,9 +101,10 @@ def _elect_delimiter(lines: list[tuple[int, str]], candidates: str) -> str:
     for candidate in candidates:
         with suppress(ModelError):
             for row in takewhile(lambda row: row.line <= last, _rows(lines, candidate)):
-                numbers = [is_number(cell) for cell in row.cells if cell]
-                if row.cells[1:] and any(numbers) and not (row.marked and numbers.count(False) > 1):
-                    leftovers[row.line][candidate] = numbers.count(False)
+                texts = [cell for cell in row.cells if cell and not is_number(cell)]
+                pieces = len(texts) + len(re.findall("[;\t]", "".join(texts)))
+                if row.cells[1:] and any(map(is_number, row.cells)) and pieces * row.marked < 2:
+                    leftovers[row.line][candidate] = pieces
     votes = Counter(min(texts, key=texts.__getitem__) for texts in leftovers.values())
     first = next((line for _, line in lines if re.match(r"\s*[^#%\s].*[\t;,|]", line)), " ")
     return max(candidates, key=lambda candidate: (votes[candidate], candidate in first))

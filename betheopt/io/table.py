@@ -21,7 +21,9 @@ _TOTAL = re.compile(
     r"(?i)(.*[\W_])?(grand|sub|row|col)?(total|sum)s?([\W_].*)?|all|mean|average|gesamt|summe"
 )
 _NUMBERING = re.compile(r"(?i)(.*[\W_])?id|#|unnamed: 0|n[or]\.?|n[°º]")  # never data
-_IDENTIFIER = re.compile(r"(?i)#? ?(index|name|label|code|number|row|site|species|year)?")
+_IDENTIFIER = re.compile(
+    _NUMBERING.pattern + r"|#? ?(index|name|label|code|number|no\.?|row|site|species|year)?"
+)
 _MARKED_CORNER = re.compile(r"#.*(\b[Ii]d|ID)")  # such as QIIME's "#OTU ID", which leaves no doubt
 _EDGE_HEADER = re.compile(r"(?i)(source,target|from,to|row,col(umn)?|i,j|u,v)(,\w+)?")
 _EDGES = "pass edges=True if each line is a row, a column and perhaps a weight"
@@ -48,7 +50,7 @@ def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
     labels, index = cells[top:, :left].copy(), None
     if left:
         for above, row in pairwise(labels):  # An outer label is written once for all its rows.
-            row[: np.argmax(row != "")] = above[: np.argmax(row != "")]
+            np.copyto(row, above, where=np.logical_and.accumulate(row == ""))
         index = pd.MultiIndex.from_arrays(
             [*labels.T], names=[c or None for c in cells[0, :left] * top]
         )
@@ -183,7 +185,7 @@ def _sign(values: Floats, names: list[str], expected: bool) -> str:
     Each sign is rare in a row that is drawn as the others are. More is asked of it unless labels
     are `expected` on this side, and none have been found.
     """
-    if names and (_IDENTIFIER.fullmatch(names[0]) or _NUMBERING.fullmatch(names[0])):
+    if names and names[0] not in names[1:] and _IDENTIFIER.fullmatch(names[0]):
         return f"is called {names[0]!r}" if names[0] else "has no name"
     if len(names) > 2 and is_name(names[0]) and all(map(is_number, names[1:])):
         return f"is called {names[0]!r}, where the others are numbered"

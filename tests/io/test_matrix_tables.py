@@ -1,9 +1,11 @@
 """Tables as people and programs save them."""
 
 import contextlib
+import io
 import re
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -310,6 +312,7 @@ def test_merged_labels_come_back_whole(tmp_path):
         ("% bip unweighted\n% 4 2 3\n1 1\n1 10\n2 1\n2 9", {}),
         ("2,9,1\n2,1,1\n1,1,1\n1,10,1", {}),
         ("left;right;score\nx;a;1\ny;a;1,0\ny;b;1\nx;c;1", {}),
+        ("x;a;1,0\ny;a;1,0\ny;b;1,0\nx;c;1,0", {}),
         ("ann,7,1\nbob,7,1\nann,9,1\nbob,8,1", {}),
         ("source,target\n2,3\n1,2\n1,4\n2,2", {}),
         ("who,what\nx,a\ny,a\ny,b\nx,c", {"header": True}),
@@ -337,6 +340,22 @@ def test_lists_of_edges_are_read_when_asked(read, text, options):
 def test_faults_in_lists_of_edges(read, text, message):
     with pytest.raises(ModelError, match=message):
         read(text, edges=True)
+
+
+def test_an_open_document_with_a_merged_label(read):
+    def cell(value):
+        kind = f'"float" office:value="{value}"' if isinstance(value, int) else '"string"'
+        filled = f"<table:table-cell office:value-type={kind}><text:p>{value}</text:p>"
+        return "<table:covered-table-cell/>" if value is None else f"{filled}</table:table-cell>"
+
+    lines = [["area", *"abc"], *[["north", *PRESENCE[0]], [None, *PRESENCE[1]]] * 2]
+    rows = "".join(f"<table:table-row>{''.join(map(cell, own))}</table:table-row>" for own in lines)
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        file.writestr("content.xml", f'<table:table table:name="moths">{rows}</table:table>')
+    table = read(content.getvalue(), "moths.ods")
+    assert (table.values.tolist(), [*table.index]) == (PRESENCE * 2, ["north"] * 4)
 
 
 @pytest.mark.parametrize("suffix", ["xls", "ods"])
