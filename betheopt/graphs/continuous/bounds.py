@@ -124,7 +124,7 @@ def _supremum(known: Any) -> Tabulator:
             ends = arrays[: len(sides)]
             return known(*zip(ends[::2], ends[1::2], strict=True), *arrays[len(sides) :])
 
-        return group._replace(function=paired).log_values(sides)
+        return group._replace(function=paired).log_values(sides, nudge=0)
 
     def by_slope(group: Potentials, edges: list[Floats]) -> Floats:
         diagonals = np.sqrt(sum(np.diff(ends).max(axis=1) ** 2 for ends in edges))

@@ -32,8 +32,8 @@ class ContinuousModel(Integrand):
             after the variables.
 
     Raises:
-        ModelError: If a box is empty or a factor is malformed. A log-potential that is NaN, +inf
-            or not elementwise is refused by the first verb that evaluates it.
+        ModelError: If a box is empty or a factor is malformed. A log-potential that is not
+            elementwise, or NaN or +inf on a region, is refused by the first verb that meets it.
 
     Example:
         >>> import numpy as np

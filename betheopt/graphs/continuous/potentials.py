@@ -14,6 +14,7 @@ from betheopt.foundations.errors import ModelError
 
 MAX_ARITY = 3
 _BATCH = 2**20  # values in one call
+_NUDGE = 1e-12  # relative: well above round-off, and far below any grid's spacing
 LOG_ZERO = -1e30  # A lower log-potential is a zero.
 
 
@@ -31,8 +32,12 @@ class Potentials(NamedTuple):
     def take(self, rows: Any) -> "Potentials":
         return Potentials(self.scopes[rows], self.function, tuple(p[rows] for p in self.parameters))
 
-    def log_values(self, points: Sequence[Floats] | Floats) -> Floats:
-        """The checked log-potentials at one array for each variable, with a row for each factor."""
+    def log_values(self, points: Sequence[Floats] | Floats, nudge: float = _NUDGE) -> Floats:
+        """The checked log-potentials at one array for each variable, with a row for each factor.
+
+        A point has no mass. So where all is well a `nudge` away, a pole counts as a zero, and a
+        formula such as 0 / 0 as its limit.
+        """
         points = np.broadcast_arrays(*points)
         column = (-1,) + (1,) * (points[0].ndim - 1)
         arguments = [*points, *(p.reshape(column) for p in self.parameters)]
@@ -45,12 +50,18 @@ class Potentials(NamedTuple):
             raise ModelError(
                 f"{name} must take {len(arguments)} NumPy array(s) and work elementwise: {error}"
             ) from error
-        if not values.max() < np.inf:
-            at = np.unravel_index(np.argmin(values < np.inf), values.shape)
+        if values.max() < np.inf:
+            return values
+        at, values = np.nonzero(~(values < np.inf)), values.copy()
+        faulty = np.array([point[at] for point in points])[:, None]
+        steps = np.outer(range(1, len(points) + 1), [-nudge, nudge])[..., None]
+        beside = self.forgiving(at[0], faulty + steps * (abs(faulty) + nudge)).max(axis=0)
+        for k in np.flatnonzero(beside == -np.inf)[:1]:
             raise ModelError(
-                f"the log-potential on {self.scopes[at[0]].tolist()} is {values[at]} "
-                f"at {[float(point[at]) for point in points]}"
+                f"the log-potential on {self.scopes[at[0][k]].tolist()} is {values[at][k]} "
+                f"at {faulty[:, 0, k].tolist()}"
             )
+        values[at] = np.where(np.isnan(values[at]), beside, -np.inf)
         return values
 
     def forgiving(self, rows: Ints, points: Sequence[Floats] | Floats) -> Floats:
