@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from betheopt.foundations.arrays import Floats, Ints, as_floats, offsets, owners, ranges, refuse
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ModelError
 
 MAX_ARITY = 3
@@ -38,6 +39,7 @@ class Potentials(NamedTuple):
         A point has no mass. So where all is well a `nudge` away, a pole counts as a zero, and a
         formula such as 0 / 0 as its limit.
         """
+        check_time()  # Every long loop over a continuous model comes through here or `forgiving`.
         points = np.broadcast_arrays(*points)
         column = (-1,) + (1,) * (points[0].ndim - 1)
         arguments = [*points, *(p.reshape(column) for p in self.parameters)]
@@ -69,6 +71,7 @@ class Potentials(NamedTuple):
 
         A search goes to the very ends of the box, and far enough out for a formula to overflow.
         """
+        check_time()
         points, parameters = np.broadcast_arrays(*points), [p[rows] for p in self.parameters]
         try:
             with np.errstate(all="ignore"):

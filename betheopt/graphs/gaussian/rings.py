@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from betheopt.foundations.arrays import Mask
+from betheopt.foundations.clock import check_time
 
 _CONTEXT = decimal.Context(prec=60, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
@@ -32,6 +33,7 @@ def log_bethe_determinant(matrix: sp.csr_array) -> float:
         squares: Squares = [{} for _ in pivots]
         upper = sp.triu(matrix, 1, format="coo")
         for i, j, entry in zip(*(a.tolist() for a in (*upper.coords, upper.data)), strict=True):
+            check_time()
             squares[i][j] = squares[j][i] = Decimal(entry) ** 2
         for leaf in range(len(pivots)):
             while len(squares[leaf]) == 1:
@@ -44,6 +46,7 @@ def log_bethe_determinant(matrix: sp.csr_array) -> float:
 
 
 def _cut_edge(squares: Squares, variable: int) -> tuple[int, Decimal]:
+    check_time()
     neighbour, square = squares[variable].popitem()
     del squares[neighbour][variable]
     return neighbour, square

@@ -1,13 +1,17 @@
 """Hard integrals come out within the error claimed for them, or are refused with the cause."""
 
 import math
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from integrals import FAMILIES, HALF, INTEGRALS, LINE, UNIT, chain, factor, normal
 from random_graphs import grid_edges
+from scipy.special import sici
 
 import betheopt as bo
+from betheopt.foundations import clock
 
 SLOW = {"a heavy-tailed start", "a simplex", "Laplace steps", "a tiny step", "a long drift"}
 
@@ -82,6 +86,44 @@ def test_refusals_name_the_cause(model, error, cause):
     with pytest.raises(error, match=cause) as refusal:
         bo.spa(model)
     assert "bo.spa" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("model", "z"),
+    [
+        (factor(UNIT, 1, lambda x: -0.7 * np.log1p(-x)), 1 / 0.3),
+        (factor((5, np.inf), 1, lambda x: 5 - x - np.log(x - 5) / 2), np.sqrt(np.pi)),
+        (factor((-1, 1), 1, lambda x: -np.log(abs(x)) / 2), 4),
+        (factor((-1, 1), 1, lambda x: np.log(np.sin(x) / x)), 2 * sici(1)[0]),
+        (factor(UNIT, 2, lambda x, y: -0.3 * np.log(abs(x - y))), 2 / 0.7 / 1.7),
+    ],
+)
+def test_a_pole_or_a_hole_at_a_point_is_integrated(model, z):
+    result = bo.spa(model)
+    assert abs(result.log_z_bethe - np.log(z)) <= result.discretisation_error < 1e-3
+
+
+@pytest.mark.parametrize("verb", [bo.spa, bo.estimate])
+@pytest.mark.parametrize("arity", [1, 2])
+def test_a_pole_whose_mass_lies_between_floats_is_refused(verb, arity):
+    with pytest.raises(bo.ConvergenceError, match="has a pole"):
+        verb(factor(UNIT, arity, lambda x, y=1: -0.9 * np.log(abs(x - y))))
+
+
+@pytest.mark.parametrize("verb", [bo.solve, bo.spa, bo.exact])
+@pytest.mark.parametrize("stop", [8, 40, 60, -9])
+def test_no_potential_is_evaluated_once_the_time_is_up(monkeypatch, verb, stop):
+    calls = []
+    model = factor(LINE, 2, lambda x, y: calls.append(1) or normal(x) + normal(y, x))
+    verb(model)
+    allowed = stop % len(calls)
+    calls.clear()
+    monkeypatch.setattr(
+        clock, "time", SimpleNamespace(perf_counter=lambda: 1e6 * (len(calls) >= allowed))
+    )
+    with suppress(bo.ConvergenceError):
+        assert verb(model, max_seconds=1e5).discretisation_error < 1e-3
+    assert len(calls) <= allowed + 5  # One evaluation checks five of its values.
 
 
 def test_the_default_goal_grows_with_an_image():

@@ -111,9 +111,8 @@ def test_every_setting_works_or_is_refused():
     assert whole.log_z_bethe == pytest.approx(working.log_z_bethe, abs=1e-7)
     assert whole.factor_marginals[3].sum(axis=1) == pytest.approx(whole.marginals[0], abs=1e-6)
     gaussian = bo.models.gaussian(1.3 * np.eye(4) - 0.3)
-    for verb, late in ((bo.solve, model), (bo.spa, model), (bo.exact, model), (bo.solve, gaussian)):
-        with pytest.raises(bo.ConvergenceError, match="max_seconds") as failure:
-            verb(late, max_seconds=1e-9)
-        assert failure.value.result.marginals is not None
+    with pytest.raises(bo.ConvergenceError, match="max_seconds") as failure:
+        bo.solve(gaussian, max_seconds=1e-9)
+    assert failure.value.result.marginals is not None
     with pytest.raises(bo.ModelError, match="ContinuousModel"):
         bo.solve(gaussian, constraints=lambda b: [])

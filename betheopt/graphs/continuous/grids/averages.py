@@ -9,11 +9,13 @@ from functools import partial
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.errors import ConvergenceError
 from betheopt.graphs.continuous.grids.windows import Placement, legendre
 from betheopt.graphs.continuous.lines import Panels, integrate
 from betheopt.graphs.continuous.potentials import Integrand, Potentials
 
 _TOL = 1e-6  # of a line's integral
+_UNRESOLVED = 3e-5  # the error left on a line. At a pole it understates the truth tenfold.
 _DEPTH = 20.0  # A peak this far below that integral cannot matter to the tolerance.
 _TRIAL_LINES = 2**10  # for each axis of a group
 _LIGHT = 1e-4  # a share of a line's mass that may go unresolved
@@ -109,6 +111,12 @@ def averaged(axis: int, group: Potentials, edges: list[Floats]) -> Floats:
     for start in range(0, len(rows), step := max(1, _BATCH // cells)):
         at = slice(start, start + step)
         panels = _lines(group, rows[at], [points[at] for points in fixed], axis, edges[axis])
+        # A joint factor's pole spoils nearly all its lines, and round-off only those far out.
+        if np.quantile(panels.errors, 0.1 if others else 1) > _UNRESOLVED:
+            raise ConvergenceError(
+                f"the potential on {group.scopes[0].tolist()} has a pole too steep for floats, or "
+                "is noisy; change to variables in which the density is smoother"
+            )
         places = entry[at][panels.line] * cells + panels.cell
         np.logaddexp.at(table, places, panels.log_mass + log_weight[at][panels.line])
     widths = np.expand_dims(np.diff(edges[axis]), tuple(range(1, group.arity)))

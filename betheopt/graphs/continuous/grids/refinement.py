@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from betheopt.foundations.clock import seconds_left
-from betheopt.foundations.errors import ModelError, TooLargeError
+from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.continuous.grids.accuracy import FEW_VARIABLES, Answer, Level, judged
@@ -78,15 +78,15 @@ def refine(
     history: list[Level] = []
     waiting, skipped = list(ladder), False
     with progress("refining", "grids") as advance:
-        while waiting and not (level and (enough(level) or seconds_left() <= 0)):
+        while waiting and not (level and enough(level)):
             points = waiting.pop(0)
-            # With fewer nodes, the beliefs would say nothing of which modes matter.
-            sparse = waiting and points < placement.windows.spans.max()
-            if sparse or _better_skipped(model, placement, [points, *waiting[:-2]], bool(level)):
-                skipped = True
-                continue
             again = skipped and not level  # Fitted windows may need fewer nodes than the first.
             try:
+                # With fewer nodes, the beliefs would say nothing of which modes matter.
+                sparse = waiting and points < placement.windows.spans.max()
+                if sparse or _better_skipped(model, placement, [points, *waiting[:-2]], level):
+                    skipped = True
+                    continue
                 level = _fitted(model, method, placement, points, tol)
             except Infeasible:
                 if not level and entries(model, points) > _ZERO_SEARCH_ENTRIES:
@@ -94,6 +94,10 @@ def refine(
                 continue
             except TooLargeError:
                 if len(history) < 3:
+                    raise
+                break
+            except ConvergenceError:
+                if not level or seconds_left() > 0:
                     raise
                 break
             advance()
@@ -112,7 +116,9 @@ def refine(
     return level
 
 
-def _better_skipped(model: Integrand, placement: Placement, ladder: list[int], found: bool) -> bool:
+def _better_skipped(
+    model: Integrand, placement: Placement, ladder: list[int], found: Level | None
+) -> bool:
     """Whether the first grid's averages cost too much, or more than a finer grid without any."""
     points, *finer = ladder[:_LOOK_AHEAD]
     panels = 1 + _LINE_PANELS / points  # for each entry
