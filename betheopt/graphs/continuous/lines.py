@@ -18,6 +18,7 @@ _FOURTH = np.array([1.0, -4, 6, -4, 1])
 DEPTH = 46.0  # log 1e20: a mass this far below the total is negligible
 RESOLUTION = 1e-14  # the relative difference in f or in x that floats still resolve
 _ROUNDS = 60
+_SEARCH_ROUNDS = 24  # for hidden peaks. A step looks like one at every scale.
 _SPLIT_PANELS = 2_000  # on one line, which only noise or a fractal needs
 _BATCH = 2**14  # panels in one call
 
@@ -94,9 +95,9 @@ def integrate(
     totals, errors, room = np.full(lines, -np.inf), np.zeros(lines), np.full(lines, _SPLIT_PANELS)
     fresh = np.column_stack([at[0], cells[at], edges[at], np.diff(edges)[at]])
     live, finished = np.empty((0, _COLUMNS)), []
-    for remaining in reversed(range(_ROUNDS)):
+    for turn in range(1, _ROUNDS + 1):
         live = np.concatenate([live, _sampled(f, fresh)])
-        room *= remaining > 0
+        room, depth = room * (turn < _ROUNDS), depth if turn < _SEARCH_ROUNDS else -np.inf
         done, live, fresh = _sorted_out(live, np.log(tol), depth, references, room, totals, errors)
         finished.append(done)
         if not len(fresh):

@@ -41,7 +41,9 @@ def test_a_loopy_gaussian():
 def test_both_phases_count_although_the_bethe_beliefs_keep_one():
     pairs = [(i, j) for i in range(4) for j in range(i)]
     wells = np.arange(4)[:, None], lambda x: np.logaddexp(normal(x, -40), normal(x, 40))
-    model = bo.ContinuousModel([LINE] * 4, [wells, (pairs, lambda x, y: -50.0 * (x * y < 0))])
+    model = bo.ContinuousModel(
+        [LINE] * 4, [wells, (pairs, lambda x, y: 25 * np.tanh(x * y / 50) - 25)]
+    )
     assert bo.spa(model).log_z_bethe == pytest.approx(0, abs=1e-3)
     estimate = bo.estimate(model)
     assert abs(estimate.log_z - np.log(2)) < 4 * estimate.stderr

@@ -107,12 +107,12 @@ def averaged(axis: int, group: Potentials, edges: list[Floats]) -> Floats:
         fixed.append(points[chosen])
         entry, log_weight = entry * cells + cell[chosen], log_weight + np.log(weights[chosen])
 
-    table = np.full(factors * cells**group.arity, -np.inf)
+    table, reach = np.full(factors * cells**group.arity, -np.inf), np.abs(edges[axis]).max()
     for start in range(0, len(rows), step := max(1, _BATCH // cells)):
         at = slice(start, start + step)
         panels = _lines(group, rows[at], [points[at] for points in fixed], axis, edges[axis])
-        # A joint factor's pole spoils nearly all its lines, and round-off only those far out.
-        if np.quantile(panels.errors, 0.1 if others else 1) > _UNRESOLVED:
+        # Round-off may spoil a few lines of a joint factor, and all in a window that runs away.
+        if np.quantile(panels.errors, 0.5 if others else 1) > _UNRESOLVED > _NOISE * reach:
             raise ConvergenceError(
                 f"the potential on {group.scopes[0].tolist()} has a pole too steep for floats, or "
                 "is noisy; change to variables in which the density is smoother"
