@@ -1,5 +1,8 @@
 """Proofs that a problem is infeasible or unbounded. A solver finds them, and we check them."""
 
+import textwrap
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -13,6 +16,8 @@ from betheopt.foundations.settings import Settings
 _CANCELLED = 1e-9
 _NOISE = 1e-9  # in a solver's point, beside its largest entry
 _LEAST_DESCENT = 1e-7
+_NAMED = 4  # constraints in a witness, and entries of each
+_FAINT = 1e-6  # in a solver's proof of infeasibility, beside its largest multiplier
 
 
 def is_infeasible(
@@ -111,3 +116,26 @@ def _solved(objective: cp.Minimize, constraints: list[cp.Constraint], settings: 
         return solve_program(cp.Problem(objective, constraints), settings, accuracy=1e-12).solved
     except ConvergenceError:
         return False
+
+
+def clashing(constraints: list[cp.Constraint]) -> str:
+    """A sentence on the constraints whose dual values combine into a contradiction."""
+    duals, named = [_sizes(constraint.dual_value) for constraint in constraints], []
+    noise = _FAINT * max(dual.max(initial=0) for dual in duals)
+    for number, (constraint, dual) in enumerate(zip(constraints, duals, strict=True)):
+        if len(entries := np.argwhere(dual > noise).tolist()):
+            text = textwrap.shorten(str(constraint), 70, placeholder=" ...")
+            is_partly = dual.shape == constraint.shape and len(entries) < dual.size
+            named.append(f"number {number} ({text})" + is_partly * f" at {_first(entries, ', ')}")
+    return f" These cannot all hold: {_first(named, '; ')}." if named else ""
+
+
+def _sizes(dual: Any) -> Any:
+    """The absolute multipliers of a constraint. A cone has a list of arrays."""
+    parts = np.hstack([*map(np.ravel, dual)]) if isinstance(dual, list) else dual
+    return np.abs(np.asarray(0.0 if parts is None else parts))
+
+
+def _first(items: list[Any], separator: str) -> str:
+    more = f"{separator}and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
+    return separator.join(map(str, items[:_NAMED])) + more

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from betheopt.conic.linear import MET, LinearConstraints
 from betheopt.foundations.arrays import Floats, owners
@@ -22,35 +21,25 @@ from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages
 from betheopt.graphs.messages.propagation import propagate
 from betheopt.graphs.messages.result import JudgedPoint
 from betheopt.graphs.messages.updates import log_beliefs
-from betheopt.graphs.presolve.core import Core
-from betheopt.graphs.presolve.support import Infeasible
 from betheopt.graphs.programs.ascent import SolvedProgram, by_working_sets
-from betheopt.graphs.programs.side_constraints import UNMET
+from betheopt.graphs.programs.side_constraints import SideConstraints
 
 _DAMPINGS = (0.0, 0.8)  # Strong couplings carry a change across the model in one plain sweep.
 _ROUNDS = 5_000
 _PATIENCE = 150  # rounds in which the error must halve
-_LONGEST_STEP = 30.0  # in a log-belief
 _LEAST_RATE = 1e-3
-_RIDGE = 1e-12  # Constraints may repeat each other, or concern only variables that are certain.
-_MAX_HESSIAN_WORK = 10_000_000
 
 
 def priced(
-    core: Core, linear: LinearConstraints, start: BeliefPoint, tol: float
+    side: SideConstraints, linear: LinearConstraints, start: BeliefPoint, tol: float
 ) -> JudgedPoint | None:
-    """A fixed point of the Lagrangian's model, or None if the sweeps crawl or are too costly.
+    """A fixed point of the Lagrangian's model, or None if the sweeps crawl.
 
     Raises:
         Infeasible: If the multipliers prove that no beliefs meet the constraints.
     """
-    to_variables = selection(owners(core.flat.state_start), len(core.degrees))
-    rows_by_variable = np.diff((abs(linear.A) @ to_variables).tocsc().indptr).astype(float)
-    if rows_by_variable**2 @ core.cardinalities > _MAX_HESSIAN_WORK + 100 * len(core.alive):
-        return None
-    goal, messages = max(min(tol, MET) / 100, 1e-12), start.messages(core)
-    runs = (_swept(core, linear, to_variables, messages, goal, share) for share in _DAMPINGS)
-    return next(filter(None, runs), None)
+    goal, messages = max(min(tol, MET) / 100, 1e-12), start.messages(side.core)
+    return next(filter(None, (_swept(side, linear, messages, goal, d) for d in _DAMPINGS)), None)
 
 
 def by_multipliers(
@@ -71,75 +60,37 @@ def by_multipliers(
 
 
 def _swept(
-    core: Core,
-    linear: LinearConstraints,
-    to_variables: sp.csr_array,
-    messages: Floats,
-    goal: float,
-    damping: float,
+    side: SideConstraints, linear: LinearConstraints, messages: Floats, goal: float, damping: float
 ) -> JudgedPoint | None:
-    tilted, previous = core, np.zeros(len(core.alive))
-    multipliers = last_step = last_slacks = np.zeros(len(linear.b))
+    core = tilted = side.core
+    to_variables = selection(owners(core.flat.state_start), len(core.degrees))
+    multipliers, previous, step = np.zeros(len(linear.b)), np.zeros(len(core.alive)), None
     sizes = abs(linear.A).sum(axis=1) + np.abs(linear.b)
-    rate, least, deadline = 1.0, math.inf, _PATIENCE
+    least, deadline = math.inf, _PATIENCE
+
+    def excess(tilt: Floats) -> float:
+        return core.log_sum_exp(logs - tilt).sum()
+
     with progress("sum-product", "sweeps") as advance:
         for done in range(_ROUNDS):
-            logs = core.normalised(log_beliefs(tilted.flat, messages))
-            beliefs = np.exp(logs)
+            beliefs = np.exp(logs := core.normalised(log_beliefs(tilted.flat, messages)))
             error = max(linear.errors(beliefs, multipliers).max(), np.abs(beliefs - previous).max())
             if error <= goal:
                 return JudgedPoint(tilted, at_messages(tilted, messages), multipliers=multipliers)
             gains = np.where(core.alive, -multipliers @ linear.A, -np.inf)
             most = multipliers @ linear.b + core.max_by_variable(gains).sum()
             if most < -MET * np.abs(multipliers) @ sizes:  # This sum of rows fails at any beliefs.
-                raise Infeasible(UNMET)
+                raise side.refutation(multipliers)
             if error < least / 2:
                 least, deadline = error, done + _PATIENCE
-            if done > deadline or rate < _LEAST_RATE or seconds_left() <= 0:
+            if done > deadline or (step and step.rate < _LEAST_RATE) or seconds_left() <= 0:
                 break
-            slacks = linear.b - linear.A @ beliefs
-            step = _multiplier_step(core, linear, to_variables, logs, multipliers)
-            # The messages amplify a step, so a slope along it that has turned shows an overshoot.
-            overshot = slacks @ last_step > -(last_slacks @ last_step) / 2
-            rate = rate / 2 if overshot else min(rate * 1.05, 1)
-            multipliers = multipliers + rate * step
-            multipliers = np.where(linear.equal, multipliers, multipliers.clip(0))
+            moved = linear.moved(multipliers, step, beliefs, beliefs, excess, to_variables)
+            (multipliers, step), previous = moved, beliefs
             tilted = core.replaced(
                 unary=core.flat.unary - multipliers @ linear.A,
                 constant=core.flat.constant + multipliers @ linear.b,
             )
             messages = propagate(tilted, messages, goal, 2, damping).messages
-            previous, last_step, last_slacks = beliefs, step, slacks
             advance(2)
     return None
-
-
-def _multiplier_step(
-    core: Core,
-    linear: LinearConstraints,
-    to_variables: sp.csr_array,
-    logs: Floats,
-    multipliers: Floats,
-) -> Floats:
-    """A step d that lowers Σ_i log Σ exp(logs - A'd) + b'd, and keeps the multipliers' signs."""
-    beliefs, step = np.exp(logs), np.zeros(len(multipliers))
-    slacks = linear.b - linear.A @ beliefs
-    if not (moving := linear.equal | (multipliers > 0) | (slacks < 0)).any():
-        return step
-    A = linear.A[moving]
-    weighted = A @ sp.diags_array(beliefs)
-    means = weighted @ to_variables
-    squares = weighted @ A.T
-    covariance = squares - means @ means.T + sp.diags_array(_RIDGE * (1 + squares.diagonal()))
-    step[moving] = -sp.linalg.spsolve(covariance.tocsc(), slacks[moving])
-    # Twice the way to 0, so that even a shortened step soon gets there.
-    step = np.where(linear.equal, step, np.maximum(step, -2 * multipliers))
-    tilt = step @ linear.A
-    tilt -= core.by_state(core.sum_by_variable(beliefs * tilt))
-    length = np.abs(core.finite(tilt)).max()
-    share = _LONGEST_STEP / max(length, _LONGEST_STEP)
-    while (
-        share * length > 1 and core.log_sum_exp(logs - share * tilt).sum() > -share * step @ slacks
-    ):
-        share /= 2
-    return share * step

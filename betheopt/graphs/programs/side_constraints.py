@@ -5,12 +5,14 @@ the dual cone, z'(b - Ax) >= 0 at every feasible point. Adding it to the objecti
 tables, so the tilted model, with no constraints, bounds the constrained optimum.
 """
 
+from copy import copy
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
 from betheopt.conic.cone_form import ConeForm
-from betheopt.conic.proofs import is_infeasible
+from betheopt.conic.proofs import clashing, is_infeasible
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.settings import Settings
@@ -19,8 +21,6 @@ from betheopt.graphs.model.beliefs import Beliefs, LocalPolytope
 from betheopt.graphs.model.flat import live_entries
 from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
-
-UNMET = "No beliefs in the local polytope meet the constraints."
 
 
 class SideConstraints:
@@ -37,12 +37,25 @@ class SideConstraints:
         # This objective gives every state a place in x.
         self.form = ConeForm(cp.Problem(cp.Minimize(cp.sum(beliefs.states)), given)).equilibrated()
 
+    def relaxations(self) -> list["SideConstraints"]:
+        """These constraints without any bounds that look like "no limit", and then with them."""
+        relaxed = copy(self)
+        relaxed.form = self.form.relaxed()
+        return [self] if relaxed.form is self.form else [relaxed, self]
+
     def check_feasible(self, settings: Settings) -> None:
         """Raise `Infeasible` if a solver finds a proof of that."""
         polytope = LocalPolytope(self.core.flat, live_entries(self.core.flat))
-        z, own = polytope.beliefs, ConstraintRows(self, polytope).constraints
-        if is_infeasible([z >= 0, *polytope.constraints, *own], z, np.arange(z.size), settings):
-            raise Infeasible(UNMET)
+        z, rows = polytope.beliefs, ConstraintRows(self, polytope)
+        constraints = [z >= 0, *polytope.constraints, *rows.constraints]
+        if is_infeasible(constraints, z, np.arange(z.size), settings):
+            raise self.refutation(self.form.multipliers(rows.blocks))
+
+    def refutation(self, multipliers: Floats) -> Infeasible:
+        """The error for multipliers that prove a clash. They are left as the dual values."""
+        self.form.set_dual_values(multipliers)
+        named = clashing(self.form.problem.constraints)
+        return Infeasible(f"No beliefs in the local polytope meet the constraints.{named}")
 
 
 class ConstraintRows:
@@ -68,14 +81,15 @@ class ConstraintRows:
     def tilted(self) -> tuple[Core, Floats, Floats, float]:
         """The tilted core, the solver's multipliers, their tilt, and the Lagrangian's constant."""
         form, polytope, flat = self.form, self.polytope, self.core.flat
-        z = form.multipliers(self.blocks) if self.blocks else np.zeros(len(form.b))
+        z = form.multipliers(self.blocks)
         slopes, states = -(z @ form.A), len(polytope.states)
         tilt = slopes @ self.to_x
         unary, tables = flat.unary.copy(), flat.own_tables()
         unary[polytope.states] += tilt[:states]
         tables[polytope.entries.number] += tilt[states:]
         # The slopes of auxiliary variables should vanish. What is left of them is charged.
-        constant = z @ form.b + np.abs(slopes * self.x.value)[self.auxiliary].sum()
+        reach = np.maximum(np.abs(self.x.value), 1)[self.auxiliary]
+        constant = z @ form.b + np.abs(slopes[self.auxiliary]) @ reach
         return self.core.replaced(unary=unary, log_tables=tables), z, tilt, float(constant)
 
 

@@ -127,7 +127,7 @@ class _Search:
             runs = Multistart(core, replace(settings, polish=False), SWEEPS)
             point = runs.point if runs.settled.all() else runs.highest
             if side:
-                self._from_prices(linear, point)
+                self._from_prices(side, linear, point)
             else:
                 self._from_sweeps(runs, point)
             # Constraints move the maxima, so the messages may lead to a poor one.
@@ -183,10 +183,12 @@ class _Search:
             point = Multistart(core, replace(settings, polish=True), SWEEPS).point
             self._remember(JudgedPoint(core, point))
 
-    def _from_prices(self, linear: LinearConstraints | None, point: BeliefPoint) -> None:
+    def _from_prices(
+        self, side: SideConstraints, linear: LinearConstraints | None, point: BeliefPoint
+    ) -> None:
         core, settings = self.core, self.settings
         is_large = core.size > (2 * FIRST_CONES if core.convex else SMALL_ENTRIES)
-        if linear and is_large and (start := priced(core, linear, point, settings.tol)):
+        if linear and is_large and (start := priced(side, linear, point, settings.tol)):
             self._remember(start)
             if self._follow(by_multipliers(linear, start, settings)):
                 return
@@ -195,10 +197,12 @@ class _Search:
             self._climb(np.maximum(point.log_beliefs, -_LEANING))
 
     def _climb(self, guess: Floats) -> None:
-        is_first = not self.failure
-        self._follow(ascend(self.core, guess, self.settings, self.side))
-        if self.side and is_first and not (self.passed or self.highest or self.spent):
-            self.side.check_feasible(self.settings)  # Further starts would fail as slowly.
+        for side in self.side.relaxations() if self.side else [None]:
+            is_first = not self.failure
+            if self._follow(ascend(self.core, guess, self.settings, side)):
+                return
+            if side and is_first and not (self.passed or self.highest or self.spent):
+                side.check_feasible(self.settings)  # Further starts would fail as slowly.
 
     def _follow(self, programs: Iterator[SolvedProgram]) -> bool:
         """Run programs until one is final, and say whether any passed."""

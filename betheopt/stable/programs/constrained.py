@@ -4,7 +4,6 @@ Linear ones join the programs of a plain `solve`. Any others make the problem on
 `free_energy`. If the programs stall, they start again on the face that the linear ones force.
 """
 
-import textwrap
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ import cvxpy as cp
 import numpy as np
 
 from betheopt.conic.cone_form import ConeForm
+from betheopt.conic.proofs import clashing
 from betheopt.conic.sequence import is_exhausted
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows
@@ -25,8 +25,7 @@ from betheopt.stable.programs.atom.epigraph import atoms_in, without_offsets
 from betheopt.stable.programs.atom.linear import FreeRows, Minimum, by_prices, is_linear
 from betheopt.stable.programs.atom.method import optimise
 
-_NAMED = 4  # constraints in a witness, and entries of each
-_NOISE = 1e-6  # in a solver's proof of infeasibility, beside its largest multiplier
+_UNMET = "No marginals in L_E meet the side constraints."
 
 
 def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
@@ -61,7 +60,7 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
             marginals=None,
             gap=np.inf if failure else 0.0,
             status="unconverged" if failure else "infeasible",
-            witness=None if failure else _witness(constraints),
+            witness=None if failure else _UNMET + clashing(constraints),
             **fields,
         )
     if failure:
@@ -79,27 +78,3 @@ def _by_atom(problem: cp.Problem, settings: Settings, history: list[Step]) -> Mi
     marginals = iterates[0].beta if iterates else np.zeros(0)
     bracket = Bracket(value, value + optimiser.gap, np.nan, 0.0, marginals)
     return Minimum(model, (point, bracket), failure)
-
-
-def _witness(constraints: list[cp.Constraint]) -> str:
-    """Names the constraints whose dual values combine into a contradiction."""
-    duals, named = [_sizes(constraint.dual_value) for constraint in constraints], []
-    noise = _NOISE * max(dual.max(initial=0) for dual in duals)
-    for number, (constraint, dual) in enumerate(zip(constraints, duals, strict=True)):
-        if len(entries := np.argwhere(dual > noise).tolist()):
-            text = textwrap.shorten(str(constraint), 70, placeholder=" ...")
-            is_partly = dual.shape == constraint.shape and len(entries) < dual.size
-            named.append(f"number {number} ({text})" + is_partly * f" at {_first(entries, ', ')}")
-    clash = f" These cannot all hold: {_first(named, '; ')}." if named else ""
-    return "No marginals in L_E meet the side constraints." + clash
-
-
-def _sizes(dual: Any) -> Any:
-    """The absolute multipliers of a constraint. A cone has a list of arrays."""
-    parts = np.hstack([*map(np.ravel, dual)]) if isinstance(dual, list) else dual
-    return np.abs(np.asarray(0.0 if parts is None else parts))
-
-
-def _first(items: list[Any], separator: str) -> str:
-    more = f"{separator}and {len(items) - _NAMED:,} more" if len(items) > _NAMED else ""
-    return separator.join(map(str, items[:_NAMED])) + more

@@ -193,10 +193,32 @@ def test_a_known_area_has_the_dual_value_of_its_field(side, relation):
         assert sum(step.cones for step in result.history) < 4 * len(edges) / 2
 
 
-def test_a_large_model_is_not_called_solved_where_its_constraints_fail():
-    model = bo.models.ising(grid_edges(40), 0.3)
-    result = bo.solve(model, constraints=lambda b: [b[0][1] >= 0.6, b[0][0] >= 0.6])
+@pytest.mark.parametrize("side", [3, 40])
+def test_a_witness_names_the_constraints_that_clash(side):
+    rows = []
+
+    def constraints(b):
+        rows[:] = [b[0][1] >= 0.6, b[1][0] <= 0.9, b[2] <= 1e12, b[0][0] >= 0.6]
+        return rows
+
+    result = bo.solve(bo.models.ising(grid_edges(side), 0.3), constraints=constraints)
     assert result.status == "infeasible"
+    assert [f"number {k}" in result.witness for k in range(4)] == [True, False, False, True]
+    assert rows[0].dual_value > 0 and rows[3].dual_value > 0
+
+
+@pytest.mark.parametrize("size", [lambda b: b[1], lambda b: cp.norm(b[1]), lambda b: b.factor(0)])
+def test_a_bound_that_stands_for_no_limit_changes_nothing(size):
+    model = tree({})[0]
+    plain = bo.solve(model, constraints=lambda b: [b[0][0] <= 0.01])
+    loose = bo.solve(model, constraints=lambda b: [b[0][0] <= 0.01, size(b) <= 1e12])
+    assert loose.log_z_bethe == pytest.approx(plain.log_z_bethe, abs=1e-7)
+
+
+def test_a_large_bound_that_binds_is_kept():
+    model = bo.FactorGraph([2], [((0,), [1, 9])])
+    result = bo.solve(model, constraints=lambda b: [cp.max(1e6 * b[0]) <= 6e5])
+    assert result.marginals[0] == pytest.approx([0.4, 0.6], abs=1e-5)
 
 
 def test_no_constraints_are_none_and_other_beliefs_are_refused():

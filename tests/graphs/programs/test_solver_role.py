@@ -11,7 +11,7 @@ from random_graphs import diamond, grid_edges
 
 import betheopt as bo
 from betheopt.graphs.messages import newton
-from betheopt.graphs.programs import ascent
+from betheopt.graphs.programs import ascent, program
 
 
 def tree():
@@ -69,7 +69,27 @@ def test_a_misled_solver_cannot_end_in_an_answer(build, options, fresh, monkeypa
         bo.solve(build(), max_iters=30, **options)
 
 
-@pytest.mark.parametrize(("field", "factor"), [("x", 1.01), ("z", 0.0)])
+@pytest.mark.parametrize("build", [tree, lattice])
+def test_a_multiplier_of_the_wrong_sign_earns_no_answer(build, monkeypatch):
+    solve = program.TangentProgram.solve
+
+    def held_tight(self, *arguments):
+        """Solve with the slack inequality as an equation, whose multiplier is then negative."""
+        (row,) = self.side.constraints
+        others = [each for each in self.problem.constraints if each is not row]
+        self.problem = cp.Problem(self.problem.objective, [*others, equation := row.expr == 0])
+        self.side.constraints = [equation]
+        self.side.blocks = [self.side.blocks[0]._replace(constraint=equation)]
+        return solve(self, *arguments)
+
+    monkeypatch.setattr(program.TangentProgram, "solve", held_tight)
+    with pytest.raises(bo.ConvergenceError, match="no solution"):
+        bo.solve(build(), constraints=lambda b: [b[0][0] <= 0.99], solver="CLARABEL", max_iters=9)
+
+
+@pytest.mark.parametrize(
+    ("field", "factor"), [("x", 1.01), ("z", 0.0), ("x", np.nan), ("z", np.nan)]
+)
 def test_a_wrong_point_or_multiplier_is_not_repaired(field, factor, monkeypatch):
     real = clarabel.DefaultSolver
 
