@@ -14,7 +14,6 @@ from betheopt.stable.estimates.chain_rule import chain_rule
 from betheopt.stable.estimates.entropy_bound import MARGIN, best_shifts, entropy_bound
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.permanent_bounds import anari_rezaei, bregman, matching_parts
-from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
@@ -66,10 +65,8 @@ def upper_bounds(optimum: BethePoint) -> tuple[Floats, str]:
     if not is_tree.all():
         matchings, permanents = matching_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
-        # At a vertex the Bethe messages diverge, and make a poor start.
-        start = tempered(optimum) if result and result.at_vertex else point
         for side in 0, 1:
-            shifts = best_shifts(start, parts, side, ceilings * (result is not None))
+            shifts = best_shifts(point, parts, side, ceilings * (result is not None))
             values = entropy_bound(core, parts, side, shifts)
             candidates.append(("the entropy bound, at a dual point", values))
             if permanents.any():
