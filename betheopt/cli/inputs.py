@@ -15,65 +15,82 @@ if TYPE_CHECKING:
     from betheopt.graphs.model.names import Names
 
 
-def kind_of(arguments: Namespace) -> str:
-    """Which of "permanent", "table" and "graph" the model is."""
-    if arguments.command != "compare":
-        return arguments.command
-    if arguments.table or arguments.presence or arguments.file is None:
-        return "table"
-    return "graph" if extension(arguments.file) in (".uai", ".lg", ".bif") else "permanent"
+def read_models(arguments: Namespace, report: Report) -> dict[str, Any]:
+    """The models of a study, by name. The files and the flags tell their kinds."""
+    models: dict[str, Any] = bo.models.suite(arguments.suite) if arguments.suite else {}
+    for file in arguments.files or [None] * (not models):
+        kind = "table" if arguments.table or arguments.presence else "permanent"
+        if file and (arguments.rows or arguments.cols) and not arguments.table:
+            kind = "assignment"
+        elif file and extension(file) in (".uai", ".lg", ".bif"):
+            kind = "graph"
+        models[file or "table"] = read_model(kind, file, arguments, report)
+    return models
 
 
-def read_model(kind: str, arguments: Namespace, report: Report) -> Any:
-    """The model. What was read goes into the report."""
-    margins = [arguments.rows, arguments.cols]
-    if not all(margins) if arguments.file is None else any(margins):
+def read_model(kind: str, file: Any, arguments: Namespace, report: Report) -> Any:
+    """A "permanent", "table", "assignment" or "graph". What was read goes into the report."""
+    margins = [[*chain(*sums or [])] for sums in (arguments.rows, arguments.cols)]
+    if not all(margins) if file is None else any(margins) and kind != "assignment":
         raise ModelError("give either a FILE, or both --rows and --cols")
     if kind == "graph":
-        model = _graph(arguments)
-        report.graph(model)
+        report.graph(model := _graph(file, arguments))
         return model
     if arguments.evidence:
         raise ModelError("--evidence applies only to a UAI or BIF model")
-    if arguments.file is None:
-        return bo.models.contingency_table(*([*chain(*sums)] for sums in margins))
-    matrix: Any = bo.read_matrix(arguments.file, **{k: vars(arguments)[k] for k in FILE_OPTIONS})
+    if file is None:
+        if any(isinstance(own, tuple) for own in chain(*margins)):
+            raise ModelError("a table's sums are numbers; betheopt assignment takes ranges")
+        return bo.models.contingency_table(*margins)
+    matrix: Any = bo.read_matrix(file, **{name: vars(arguments)[name] for name in FILE_OPTIONS})
     report.matrix(matrix)
+    read, negative = report.lines[-1], (matrix < 0).sum().sum()
+    if arguments.presence:
+        if negative or (matrix != matrix).sum().sum():
+            raise ModelError("--presence takes counts, but an entry is negative or missing")
+        report.lines.append("Every positive entry is taken as 1.")
+        matrix = matrix > 0
     try:
-        if kind == "permanent":
-            return bo.models.permanent(matrix)
-        if arguments.presence:
-            if (matrix < 0).sum().sum() or (matrix != matrix).sum().sum():
-                raise ModelError("--presence takes counts, but an entry is negative or missing")
-            report.lines.append("Every positive entry is taken as 1.")
-        return bo.models.fixed_margins(matrix > 0 if arguments.presence else matrix)
+        if kind == "assignment":
+            return bo.models.assignment(
+                matrix, *(own if own[1:] else [*own, 1][0] for own in margins)
+            )
+        return (bo.models.fixed_margins if kind == "table" else bo.models.permanent)(matrix)
     except ModelError as error:
-        counts = kind == "table" and not arguments.presence and not (matrix < 0).sum().sum()
+        counts = kind == "table" and not arguments.presence and not negative
         advice = " To take every positive entry as 1, add --presence." * counts
-        raise type(error)(f"{error} (counting from 0). {report.lines[0]}{advice}") from error
+        raise type(error)(f"{error} (counting from 0). {read}{advice}") from error
 
 
-def _graph(arguments: Namespace) -> "bo.FactorGraph":
+def _graph(path: str, arguments: Namespace) -> "bo.FactorGraph":
     from betheopt.io.uai import read_evidence
 
-    if extension(arguments.file) != ".bif":
-        model = bo.read_uai(arguments.file, order=arguments.order)
+    if extension(path) != ".bif":
+        model = bo.read_uai(path, order=arguments.order)
     elif arguments.order:
         raise ModelError("--order applies only to a UAI model")
     else:
-        model = bo.read_bif(arguments.file)
+        model = bo.read_bif(path)
     names = model.names
     files = [item for item in arguments.evidence if "=" not in item or Path(item).is_file()]
     if arguments.sample is not None and not files:
         raise ModelError("--sample applies only to an evidence file")
     for file in files:
+        seen = {}
         with naming(file):
-            seen = read_evidence(file, arguments.sample)
-            labels = dict(enumerate(names.all_labels))  # The file numbers even a BIF's variables.
-            model = model.condition({labels.get(i, i): state for i, state in seen.items()})
+            for i, state in read_evidence(file, arguments.sample).items():
+                if i >= len(names.sizes) or state >= names.sizes[i]:
+                    raise ModelError(f"the model has no variable {i} with a state {state}")
+                seen[names.label(i)] = names.states_of(i)[state]  # It numbers even a BIF's names.
+        model = model.condition(seen)
     for pair in chain(*(item.split(",") for item in arguments.evidence if item not in files)):
         model = model.condition(_observation(names, pair))
     return model
+
+
+def label_of(names: "Names", name: str) -> Any:
+    """A variable as the model knows it. Those of a UAI file are numbers."""
+    return int(name) if names.labels is None and name.isdecimal() else name
 
 
 def _observation(names: "Names", pair: str) -> dict[Any, Any]:
@@ -81,8 +98,7 @@ def _observation(names: "Names", pair: str) -> dict[Any, Any]:
     name, equals, state = (part.strip() for part in pair.partition("="))
     if not equals:
         raise ModelError(f"evidence is NAME=STATE, or NAME=L1:L2:... for likelihoods, not {pair!r}")
-    label = int(name) if names.labels is None and name.isdecimal() else name
-    if state in names.states_of(names.number(label)):
+    if state in names.states_of(names.number(label := label_of(names, name))):
         return {label: state}
     try:
         return {label: [*map(float, state.split(":"))] if ":" in state else int(state)}

@@ -1,8 +1,11 @@
 """What a command prints: lines for people, and the same facts as JSON."""
 
 import math
+from itertools import product
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 from betheopt.foundations.frames import is_pandas
@@ -21,9 +24,7 @@ class Report:
 
     def matrix(self, matrix: Any) -> None:
         """The shape and labels that were read, so that a misread file cannot go unnoticed."""
-        labels = (
-            [_labels(axis) for axis in matrix.axes] if is_pandas(matrix, "DataFrame") else [[], []]
-        )
+        labels = [_labels(getattr(matrix, axis, [])) for axis in ("index", "columns")]
         described = [
             f"{name} labels {own[0]!r} to {own[-1]!r}" if own else f"no {name} labels"
             for name, own in zip(("row", "column"), labels, strict=True)
@@ -48,7 +49,7 @@ class Report:
             "is_lower_bound": result.bound is not None,
             "at_vertex": result.at_vertex,
         }
-        self.lines.append(f"Z is {meaning}.")
+        self.lines.append(f"Z is {meaning}. {getattr(result.model, 'note', None) or ''}".strip())
         if result.status == "infeasible":
             self.data["witness"] = str(result.witness)
             self.lines.append(f"Z = 0 (infeasible). {result.witness}")
@@ -88,25 +89,40 @@ class Report:
         )
         self.data["corrected"] = {"log_z": corrected.log_z}
 
-    def marginals(self, source: str, marginals: Any) -> Any:
-        """Add the lines, and return the same numbers for `data`."""
+    def marginals(self, result: Any) -> None:
+        """The marginals of a Bethe result, or true ones, under a line that says which."""
+        marginals, bethe = result.marginals, isinstance(result, Result)
+        title = "Bethe marginals, which only approximate the true ones" if bethe else repr(result)
+        self.data["marginals_are"] = "bethe" if bethe else result.method
+        self.data["marginals_stderr"] = None if bethe else result.max_stderr
+        self.lines.append(f"{title.splitlines()[0]}:")
         if isinstance(marginals, dict):
-            named = {name: row.to_dict() for name, row in marginals.items()}
-            self.lines.append(f"{source} marginals:")
-            for name, row in named.items():
-                states = ", ".join(f"{_printable(state)} {p:.6f}" for state, p in row.items())
-                self.lines.append(f"{_printable(name)}: {states}")
-            return named
+            self.data["marginals"] = {name: row.to_dict() for name, row in marginals.items()}
+            for name, row in marginals.items():
+                self.lines.append(f"{_text([name])}: {', '.join(map(_text, row.items()))}")
+            return
         if sp.issparse(marginals):
-            entries = marginals.tocoo()
-            rows = list(zip(*(x.tolist() for x in (*entries.coords, entries.data)), strict=True))
-            self.lines.append(f"{source} marginals (row and column from 0, probability):")
+            entries, labels = marginals.tocoo(), map(self.data.get, ("row_labels", "column_labels"))
+            ends = (
+                np.take(own, at) if own else at
+                for own, at in zip(labels, entries.coords, strict=True)
+            )
+            rows = [*zip(*(own.tolist() for own in (*ends, entries.data)), strict=True)]
+            self.lines.append("(row and column, by name or from 0, and probability)")
         else:
             rows = [row.tolist() for row in getattr(marginals, "values", marginals)]
-            self.lines.append(f"{source} marginals:")
-        for row in rows:
-            self.lines.append(" ".join(f"{x:.6f}" if isinstance(x, float) else str(x) for x in row))
-        return rows
+        self.data["marginals"] = rows
+        self.lines += map(_text, rows)
+
+    def joint(self, query: list[Any], states: list[Any], joint: Any) -> None:
+        chances = np.ravel(joint).tolist()
+        rows = [(*own, p) for own, p in zip(product(*states), chances, strict=True)]
+        self.data |= {"query": query, "joint": rows}
+        self.lines += map(_text, [(*query, "probability"), *rows])
+
+    def program(self, path: Path, value: float | None) -> None:
+        self.lines.append(f"Wrote {path}, whose optimal value is {value}")
+        self.data.setdefault("programs", []).append({"file": str(path), "value": _finite(value)})
 
     def comparison(self, trials: Rows[Any]) -> None:
         self.lines += trials.lines()
@@ -115,8 +131,10 @@ class Report:
         ]
 
 
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
+def _text(cells: Any) -> str:
+    """Names and probabilities on one line. A name cannot send the terminal a control code."""
+    words = (f"{cell:.6f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    return " ".join(word if word.isprintable() else repr(word) for word in words)
 
 
 def _labels(axis: Any) -> list[str]:

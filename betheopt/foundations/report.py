@@ -76,7 +76,8 @@ class Rows(Summary, tuple[Row, ...]):
     def lines(self) -> Iterable[str]:
         if not self:
             return ["(no rows)"]
-        names: tuple[str, ...] = getattr(self[0], "_fields", ())
+        fields: tuple[str, ...] = getattr(self[0], "_fields", ())
+        names = [name for name in fields if any(getattr(row, name) is not None for row in self)]
         cells = [names, *([_cell(name, getattr(row, name)) for name in names] for row in self)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

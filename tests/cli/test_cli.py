@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import math
@@ -14,6 +15,7 @@ import scipy.sparse as sp
 
 import betheopt as bo
 from betheopt.cli import main
+from betheopt.cli.arguments import COMPARE_OPTIONS
 from betheopt.foundations.report import Rows
 
 
@@ -107,8 +109,75 @@ def test_presence_takes_counts_as_ones(run):
 def test_evidence_and_marginals_by_name(run, evidence, wet, dry):
     _, data = run(f"graph lawn.bif --marginals --json --evidence {evidence}")
     assert data["exact"]["log_z"] == pytest.approx(math.log(wet + dry))
-    for marginals in data["marginals"], data["exact"]["marginals"]:
-        assert marginals["rain"]["yes"] == pytest.approx(wet / (wet + dry), abs=1e-6)
+    assert data["marginals_are"] == "exact"
+    assert data["marginals"]["rain"]["yes"] == pytest.approx(wet / (wet + dry), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("flags", "source", "chance"),
+    [
+        ("--marginals", "exact", 0.6),
+        ("--bethe-marginals", "bethe", 1),
+        ("--marginals --max-seconds 1e-9", "bethe", 1),
+    ],
+)
+def test_marginals_say_which_they_are(run, flags, source, chance):
+    np.save("crossing.npy", [[3, 2], [1, 1]])
+    _, data = run(f"permanent crossing.npy --json {flags}")
+    assert (data["marginals_are"], data["marginals"][0][0]) == (source, pytest.approx(chance))
+    title = "Bethe marginals" if source == "bethe" else "True marginals (exact)"
+    assert title in run(f"permanent crossing.npy {flags}")[1]
+
+
+def test_marginals_too_hard_to_count_are_sampled(run):
+    np.save("ones.npy", np.ones((40, 40)) + 1e-3 * np.random.default_rng(0).random((40, 40)))
+    _, data = run("permanent ones.npy --json --spa --marginals --atol 0.02 --max-seconds 50")
+    assert data["marginals_are"] == "chain" and data["marginals_stderr"] <= 0.02
+    np.testing.assert_allclose(data["marginals"], 1 / 40, atol=0.1)
+
+
+def test_an_assignment_from_a_list_of_edges(run, tmp_path):
+    (tmp_path / "links.csv").write_text("left,right,odds\nann,x,3\nann,y,1\nbob,x,2\n")
+    assert "pass --edges if" in run("assignment links.csv")[1]
+    _, data = run("assignment links.csv --edges --rows 0:1 --cols 0:1 --marginals --json")
+    assert data["exact"]["count"] == "9"
+    assert "weighs its load k by" in run("assignment birds.csv --cols 0:3")[1]
+    found = {(row, column): 9 * chance for row, column, chance in data["marginals"]}
+    assert found == pytest.approx({("ann", "x"): 3, ("ann", "y"): 3, ("bob", "x"): 4})
+    assert run("assignment birds.csv --rows 2 1 1 --cols 1,1,2 --json")[1]["exact"]["count"] == "1"
+
+
+def test_a_joint_query(run):
+    _, data = run("graph lawn.bif --query mm,rain --json")
+    assert data["joint"][1] == ["1", "no", pytest.approx(0.08)]
+    assert (
+        "1 probability\n0 0.250000\n1 0.750000" in run("graph pair.uai --query 1 --evidence 0=1")[1]
+    )
+
+
+def test_programs_are_written_as_cbf(run, tmp_path):
+    _, data = run("programs birds.csv --table --to out/cbf --methods primal,dual --json")
+    files = [tmp_path / program["file"] for program in data["programs"]]
+    assert {"birds-csv-primal-0.cbf", "birds-csv-dual-0.cbf"} <= {file.name for file in files}
+    assert all("EXP 3" in file.read_text() for file in files)
+
+
+def test_compare_takes_the_options_of_the_function(run):
+    assert set(inspect.signature(bo.compare).parameters) - set(COMPARE_OPTIONS) == {
+        *("model", "tol", "max_seconds", "constraints", "accuracy", "cells")
+    }
+    flags = '--solvers scs --methods primal --repeats 2 --solver-opts {"SCS":{"scale":2}} --json'
+    trials = run(f"compare birds.csv pair.uai --starts warm {flags}")[1]["trials"]
+    assert {trial["model"] for trial in trials} == {"birds.csv", "pair.uai"}
+    assert (trials[-1]["start"], trials[-1]["options"]["scale"]) == ("warm", 2)
+    trial = run(f"compare --rows 2 2 2 --cols 2 2 2 --programs {flags}")[1]["trials"][0]
+    assert trial["model"] == "table primal 0" and trial["primal_residual"] < 1e-6
+
+
+def test_precompile_is_a_command(run, monkeypatch):
+    calls = []
+    monkeypatch.setattr(bo, "precompile", lambda: calls.append(1))
+    assert (run("precompile")[0], calls) == (0, [1])
 
 
 @pytest.mark.parametrize("method", ["", "--exact", "--spa", "--estimate"])

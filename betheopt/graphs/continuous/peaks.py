@@ -133,7 +133,8 @@ def lattice(boxes: Floats, count: int) -> Floats:
     wide box spends half of its points on even ones or, if it is infinite, on geometric ones.
     """
     narrow = np.diff(boxes)[:, 0] <= WIDE
-    axes = np.linspace(*np.where(narrow, boxes.T, 0), count)
+    low, high = np.where(narrow, boxes.T, 0)
+    axes = np.linspace(low, high, count)
     for box in np.unique(boxes[~narrow], axis=0):
         origin = np.clip(0, *box)
         sides = np.abs(box - origin) >= WIDE / 2
@@ -142,7 +143,7 @@ def lattice(boxes: Floats, count: int) -> Floats:
         squares = steps * np.abs(steps) * min(1, JOINT_REACH / 10 / reach**2)
         finite = np.isfinite(box).all()
         rest = (
-            np.linspace(*box, count // 2)
+            np.linspace(box[0], box[1], count // 2)
             if finite
             else first_edges(box[None], count // 6, JOINT_REACH)
         )
