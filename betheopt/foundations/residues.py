@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from itertools import islice
 from numbers import Integral, Rational
 from typing import Any
 
@@ -13,8 +12,6 @@ from numba.extending import intrinsic, overload
 
 from betheopt.foundations.arrays import Floats, Ints, owners
 from betheopt.foundations.kernels import inline_kernel
-
-_BITS = 48  # Five bits short of a float's 53, so that a few residues add up exactly.
 
 
 def exact_type(values: Any) -> type | None:
@@ -43,30 +40,9 @@ def exactly(values: Any) -> Any:
     return np.array(numbers, dtype=object).reshape(values.shape)
 
 
-def primes_needed(log_size: float) -> int:
-    """How many primes determine a number of about e^log_size, with bits to spare."""
-    return int((max(log_size, 0) / math.log(2) + 8) / (_BITS - 0.01)) + 1
-
-
-def primes(count: int) -> list[int]:
-    """The `count` largest primes below 2^48."""
-    from flint import fmpz
-
-    return list(islice((odd for odd in range(2**_BITS - 1, 0, -2) if fmpz(odd).is_prime()), count))
-
-
 def reduced(integers: Ints, moduli: int | Sequence[int]) -> Floats:
     """The residues as floats. A list of moduli adds a last axis."""
     return np.mod.outer(integers, np.array(moduli, dtype=integers.dtype)).astype(np.float64)
-
-
-def recombined(residues: Iterable[float], moduli: Sequence[int]) -> int:
-    """The least natural number with these residues, by the Chinese remainder theorem."""
-    number, modulus = 0, 1
-    for residue, prime in zip(residues, moduli, strict=True):
-        number += modulus * ((int(residue) - number) * pow(modulus, -1, prime) % prime)
-        modulus *= prime
-    return number
 
 
 def cleared(values: Any, starts: Ints) -> tuple[Ints, int]:

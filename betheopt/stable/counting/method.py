@@ -4,14 +4,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from itertools import islice
 from typing import Any, NamedTuple
 
-from betheopt.foundations import residues
+from flint import fmpz
+
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.stable.counting.parts import Part
 from betheopt.stable.counting.rationals import Rationals
 
 MEMORY = 4e9  # bytes, for any one method
+_PRIME_BITS = 48  # Five bits short of a float's 53, so that a few residues add up exactly.
 
 Advance = Callable[[float], Any]  # told of the nominal seconds as they are spent
 
@@ -65,15 +68,19 @@ def modular_count(
     integers: Ints,
     scale: int,
 ) -> PricedCount:
-    """Z, from the remainders of the whole number `scale` Z modulo enough primes.
+    """Z, by the Chinese remainder theorem on the whole number `scale` Z, with 8 bits to spare.
 
     Each prime takes `seconds`, and as much again as it costs to reduce the `integers` by it.
     """
-    count = residues.primes_needed(log_z + math.log(scale))
+    count = int((max(log_z + math.log(scale), 0) / math.log(2) + 8) / (_PRIME_BITS - 0.01)) + 1
 
     def run(advance: Advance) -> Fraction:
-        moduli = residues.primes(count)
-        return Fraction(residues.recombined(remainders(moduli, advance), moduli), scale)
+        odds = range(2**_PRIME_BITS - 1, 0, -2)
+        primes, number, modulus = [*islice((k for k in odds if fmpz(k).is_prime()), count)], 0, 1
+        for residue, prime in zip(remainders(primes, advance), primes, strict=True):
+            number += modulus * ((int(residue) - number) * pow(modulus, -1, prime) % prime)
+            modulus *= prime
+        return Fraction(number, scale)
 
     bits = sum(map(int.bit_length, integers.flat)) if integers.dtype == object else 0
     seconds += 2e-4 + 2e-8 * count + 1e-8 * integers.size + 4e-10 * bits

@@ -29,11 +29,13 @@ from betheopt.stable.counting.matrices.subsets import Subsets
 from betheopt.stable.counting.method import Advance, Method, Sum, Task
 from betheopt.stable.counting.parts import Part, parts_of
 from betheopt.stable.counting.rationals import Rationals, number_type
+from betheopt.stable.model.padding import Recentred
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.reduction import Reduction
 
 _ACCIDENT_SECONDS = 0.05  # What an integer may cost when only huge floats make it one.
 _SMALL_SECONDS, _SMALL_CELLS = 0.02, 100_000  # the most that a small model costs, and holds
+_WHOLE_SECONDS = 0.1  # what a small model may spend on the marginals of its negligible edges
 _SEARCH_SHARE = 0.03  # of the budget, for the order of one part
 _SEARCH_SECONDS = 0.003  # the least that a search for an order costs
 
@@ -76,10 +78,19 @@ def exact(
     See `betheopt.exact` for the options.
     """
     checked_seconds(max_seconds)
-    centred = model.simplified
+    simple = model.simplified
+    if marginals and simple and simple.lost and _is_small(model):
+        with suppress(TooLargeError):
+            return _exact(model, model.recentred, True, min(max_seconds, _WHOLE_SECONDS))
+    return _exact(model, simple, bool(marginals), float(max_seconds))
+
+
+def _exact(
+    model: StableModel, centred: Recentred | None, marginals: bool, seconds: float
+) -> StableExact:
     summed = centred.model if centred else model.countable
-    found = _small(summed, bool(marginals), max_seconds)
-    log_z, count, chances, method = found or _by_parts(summed, marginals, float(max_seconds))
+    found = _small(summed, marginals, seconds)
+    log_z, count, chances, method = found or _by_parts(summed, marginals, seconds)
     flat = chances[: model.layout.shown] if marginals and log_z > -math.inf else None
     return StableExact(
         model=model,
@@ -113,19 +124,21 @@ def affordable_marginals(model: StableModel, seconds: float) -> Floats:
     return reduction.extend(chances)
 
 
-def _small(model: StableModel, marginals: bool, seconds: float) -> _Answer | None:
-    """The sums in one compiled call, if the model is small, sparse and has no count."""
+def _is_small(model: StableModel) -> bool:
+    """Whether it has cardinality nodes only, few cells, and either few rows or few in each line."""
     left, right = model.left.flat, model.right.flat
-    if not (left and right) or model.layout.size > _SMALL_CELLS or seconds <= _SMALL_SECONDS:
-        return None
+    if not (left and right) or model.layout.size > _SMALL_CELLS:
+        return False
     fewer, more = sorted((len(left[2]), len(right[2])))
-    if number_type(model) or (
-        fewer > FEW_ROWS and np.count_nonzero(~model.forbidden) > FEW_ROWS * more
-    ):
+    return fewer <= FEW_ROWS or np.count_nonzero(~model.forbidden) <= FEW_ROWS * more
+
+
+def _small(model: StableModel, marginals: bool, seconds: float) -> _Answer | None:
+    """The sums in one compiled call, if the model is small and has no count."""
+    if seconds <= _SMALL_SECONDS or not _is_small(model) or number_type(model):
         return None
-    log_z, chances, by_subsets = small_sums(
-        left, right, model.all_log_weights, model.forced, model.excluded, marginals
-    )
+    sides, logs = (model.left.flat, model.right.flat), model.all_log_weights
+    log_z, chances, by_subsets = small_sums(*sides, logs, model.forced, model.excluded, marginals)
     method = Subsets if by_subsets else Frontier
     return None if math.isnan(log_z) else (log_z, None, chances, method.name)
 

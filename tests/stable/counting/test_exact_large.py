@@ -247,3 +247,19 @@ def test_a_dense_permanent_calls_no_kernel_that_it_does_not_need(monkeypatch):
     matrix = np.outer(np.arange(1, 14), np.arange(1, 14)) / 7
     truth = 3 * math.lgamma(14) - 13 * math.log(7)
     assert bo.exact(permanent(matrix)).log_z == pytest.approx(truth)
+
+
+def test_a_narrow_kernel_costs_its_band_and_a_cheap_one_keeps_its_tiny_marginals():
+    def kernel(rows, columns):
+        return -4 * np.subtract.outer(np.arange(rows), np.arange(columns)) ** 2.0
+
+    logs = kernel(80, 80)
+    dense, band = (permanent(log_weights=w) for w in (logs, np.where(logs > -99, logs, -np.inf)))
+    dense, band = bo.exact(dense, marginals=True), bo.exact(band, marginals=True)
+    assert dense.log_z == pytest.approx(band.log_z, abs=1e-12)
+    np.testing.assert_allclose(dense.marginals, band.marginals, atol=1e-13)
+
+    logs = kernel(3, 150) / 200
+    result = bo.exact(permanent(log_weights=logs), marginals=True)
+    minor = bo.exact(permanent(log_weights=logs[1:, :-1])).log_z
+    assert np.log(result.marginals[0, -1]) == pytest.approx(logs[0, -1] + minor - result.log_z)
