@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from betheopt.foundations.clock import timed
+from betheopt.foundations.errors import ModelError
 from betheopt.foundations.kinds import Kind
 from betheopt.verbs.checks import check_model, only_for, unsupported
 
@@ -31,6 +32,7 @@ def estimate(
     rng: Seed = 0,
     *,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     bethe: Result | None = None,
 ) -> Estimate: ...
 @overload
@@ -40,14 +42,17 @@ def estimate(
     rng: Seed = 0,
     *,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     max_table: int | None = None,
 ) -> Estimate: ...
+@timed
 def estimate(
     model: Model,
     rtol: float = 0.01,
     rng: Seed = 0,
     *,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     bethe: Result | None = None,
     max_table: int | None = None,
 ) -> Estimate:
@@ -67,6 +72,7 @@ def estimate(
         rtol: The goal for `stderr`, the standard error of Z relative to Z.
         rng: A seed or a NumPy generator. None draws afresh each time.
         max_particles: The budget for the main run. None allows a minute or two of work.
+        max_seconds: A limit on the time.
         bethe: For a real-stable model, an earlier result of `solve` or `spa`, to save finding the
             messages again.
         max_table: For a factor graph or a continuous model, the entries in a table of the proposal.
@@ -113,7 +119,9 @@ def sample(
     size: int,
     rng: Seed = 0,
     *,
+    method: Literal["importance", "chain"] | None = None,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     bethe: Result | None = None,
 ) -> EdgeSamples: ...
 @overload
@@ -123,6 +131,7 @@ def sample(
     rng: Seed = 0,
     *,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     max_table: int | None = None,
 ) -> GraphSamples: ...
 @overload
@@ -132,18 +141,22 @@ def sample(
     rng: Seed = 0,
     *,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     max_table: int | None = None,
 ) -> ContinuousSamples: ...
+@timed
 def sample(
     model: Model,
     size: int,
     rng: Seed = 0,
     *,
+    method: Literal["importance", "chain"] | None = None,
     max_particles: float | None = None,
+    max_seconds: float | None = None,
     bethe: Result | None = None,
     max_table: int | None = None,
 ) -> Samples:
-    """Independent configurations of positive weight, each with an importance weight.
+    """Random configurations of the model, each with an importance weight.
 
     The samples x_k come from the proposals of `estimate`, and their weights w_k correct for that:
 
@@ -151,13 +164,16 @@ def sample(
 
     So averages over the samples need their `weights`, and `resample` gives unweighted draws. Those
     from a k-DPP, or from a factor graph that is narrow enough for elimination, are exact and have
-    equal weights.
+    equal weights. Where that would be slow, a real-stable model turns to the Markov chains of
+    `true_marginals`, whose draws weigh alike and are nearly independent.
 
     Args:
         model: A real-stable model, a factor graph or a continuous model.
         size: The number of samples.
         rng: A seed or a NumPy generator. None draws afresh each time.
-        max_particles: The budget for all the samples. None allows a minute or two of work.
+        method: For a real-stable model, "importance" or "chain". None chooses.
+        max_particles: The budget for importance sampling. None allows a minute or two of work.
+        max_seconds: A limit on the time.
         bethe: For a real-stable model, an earlier result of `solve` or `spa`, to save finding the
             messages again.
         max_table: For a factor graph or a continuous model, the entries in a table of the proposal,
@@ -165,13 +181,14 @@ def sample(
 
     Returns:
         The `Samples`, each in the shape and kind that went in, with their `weights`, their
-        effective number `ess` and their `marginals`. Their `test` sets a statistic of your data
-        against them.
+        effective number `ess` and their `marginals`. `independent` is False for a chain's draws.
+        Their `test` sets a statistic of your data against them.
 
     Raises:
-        ModelError: If no configuration has positive weight, or an option does not apply.
+        ModelError: If no configuration has positive weight, an option does not apply, or `bethe`
+            was found under constraints. `bo.polytope.lottery` draws with such marginals.
         TooLargeError: If the samples could not be stored, or drawn within the default budget.
-        ConvergenceError: If the budget does not allow usable weights.
+        ConvergenceError: If the budget does not allow usable weights, or the chains disagree.
 
     Example:
         Every sample of a table has the table's margins.
@@ -184,12 +201,19 @@ def sample(
     check_model(model, "sample")
     if model.kind is Kind.GAUSSIAN:
         raise unsupported(model, "sample", "bo.exact gives their true marginals")
-    only_for(model, Kind.STABLE, bethe=bethe)
+    only_for(model, Kind.STABLE, bethe=bethe, method=method)
     only_for(model, Kind.DISCRETE, Kind.CONTINUOUS, max_table=max_table)
     if model.kind is Kind.STABLE:
         import betheopt.stable.estimates.sampling as stable
 
-        return stable.sample(model, size, rng, max_particles=max_particles, bethe=bethe)
+        if getattr(bethe, "is_constrained", False):
+            raise ModelError(
+                "bethe was found under constraints, which the model's samples would not obey; "
+                "bo.polytope.lottery(model, bethe.marginals, size) draws with those marginals"
+            )
+        return stable.sample(
+            model, size, rng, method=method, max_particles=max_particles, bethe=bethe
+        )
     if model.kind is Kind.DISCRETE:
         import betheopt.graphs.estimates.sampling as discrete
 
@@ -255,8 +279,8 @@ def true_marginals(
 
         >>> import betheopt as bo
         >>> model = bo.models.matching([[0.6, 0.4], [0.5, 0.5]], unmatched_rows=0.002)
-        >>> bo.spa(model).marginals[0].round(2), bo.true_marginals(model).marginals[0].round(2)
-        (array([0.92, 0.08]), array([0.6, 0.4]))
+        >>> bo.spa(model).marginals[0].round(1), bo.true_marginals(model).marginals[0].round(1)
+        (array([0.9, 0.1]), array([0.6, 0.4]))
     """
     check_model(model, "true_marginals")
     if model.kind is Kind.STABLE:

@@ -42,5 +42,10 @@ def check_options(atol: float, method: str | None) -> None:
     """Refuse a bad option of `true_marginals`."""
     if not (isinstance(atol, Real) and 0 < atol < 1):
         raise ModelError(f"atol must lie between 0 and 1, not {atol!r}")
-    if not (method is None or (isinstance(method, str) and method in ("exact", "chain"))):
-        raise ModelError(f"method must be None, 'exact' or 'chain', not {method!r}")
+    check_method(method, "exact")
+
+
+def check_method(method: str | None, rival: str) -> None:
+    """Refuse a method that is neither the Markov chain nor its one `rival`."""
+    if not (method is None or (isinstance(method, str) and method in (rival, "chain"))):
+        raise ModelError(f"method must be None, {rival!r} or 'chain', not {method!r}")

@@ -19,7 +19,6 @@ Digest = TypeVar("Digest")
 # than this relative variance per particle.
 LEAST_VARIANCE = 0.05
 # Work is counted in the units of `Proposal.cost`, so that no result depends on the machine.
-_BUDGET = 1e11
 _ISLAND_WORK = 3e9  # An island cannot be interrupted.
 _ISLAND_BYTES = 3e8
 _ISLAND_SIZE = 2**17
@@ -42,6 +41,16 @@ class Islands(NamedTuple):
     log_z: Floats
     samples: Ints
     variance: Floats
+
+
+def filled_islands(
+    fill: Callable[..., None], parts: int, edges: int, seeds: Ints, size: int, record: bool
+) -> Islands:
+    """The islands that a kernel fills in, with a mark for each edge of each sample."""
+    marks = np.zeros((len(seeds), edges * record), dtype=bool)
+    islands = Islands(np.empty((len(seeds), parts)), marks, np.zeros(len(seeds)))
+    fill(seeds, size, *islands)
+    return islands
 
 
 class Proposal(NamedTuple):
@@ -68,11 +77,15 @@ class Proposal(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Work that needs `scale` x (their relative variance + `floor`) particles, and `fewest`."""
+    """Work that needs `scale` x (their relative variance + `floor`) particles, and `fewest`.
+
+    Unless the user sets `max_particles`, it may take `budget`.
+    """
 
     scale: float = 1e4
     floor: float = LEAST_VARIANCE
     fewest: int = 1000
+    budget: float = 1e11
 
     @classmethod
     def estimating(cls, rtol: float) -> "Job":
@@ -112,13 +125,13 @@ class Sampler:
     ) -> None:
         self.rng, trials, spent = generator(rng, max_particles), [], 0.0
         for proposal in proposals:
-            fewest = max(job.fewest, proposal.lanes * _BUDGET / _ISLAND_WORK / 8)
-            if max_particles is None and fewest * proposal.cost > _BUDGET:
+            fewest = max(job.fewest, 4 * proposal.lanes)
+            if max_particles is None and fewest * proposal.cost > job.budget:
                 break
             trials.append(_trial(proposal, job, self.rng))
             spent += setup + trials[-1].spent
             best = min(trials, key=lambda trial: trial.work)
-            enough = min(best.work if best.is_measured else math.inf, _BUDGET / 4)
+            enough = min(best.work if best.is_measured else math.inf, job.budget / 4)
             if proposal.is_exact or _PATIENCE * spent > enough:
                 break
         if not trials:
@@ -127,7 +140,7 @@ class Sampler:
                 "set max_particles, use bo.bounds for Z, or draw fewer samples at a time"
             )
         self.proposal, self.variance, self.is_measured = best[:3]
-        self.budget = int(max_particles or _BUDGET / self.proposal.cost)
+        self.budget = int(max_particles or job.budget / self.proposal.cost)
         self.largest = _largest_island(self.proposal)
 
     def run(
@@ -137,7 +150,7 @@ class Sampler:
         return _run(self.proposal, self.rng.integers(2**63, size=count), size, digest, record)
 
 
-class _Trial(NamedTuple):
+class _Rehearsal(NamedTuple):
     """What a short run says of a proposal: the `work` that the job would take, and its own."""
 
     proposal: Proposal
@@ -147,17 +160,17 @@ class _Trial(NamedTuple):
     spent: float
 
 
-def _trial(proposal: Proposal, job: Job, rng: np.random.Generator) -> _Trial:
+def _trial(proposal: Proposal, job: Job, rng: np.random.Generator) -> _Rehearsal:
     cost, lanes = proposal.cost, proposal.lanes
     if proposal.is_exact:
-        return _Trial(proposal, 0.0, True, job.scale * job.floor * cost, 0.0)
+        return _Rehearsal(proposal, 0.0, True, job.scale * job.floor * cost, 0.0)
     size = int(np.clip(_TRIAL_WORK[1] / cost, max(_TRIAL_SIZE[0], lanes / 2), _TRIAL_SIZE[1]))
     size = min(size, _largest_island(proposal))
     seeds = rng.integers(2**63, size=int(np.clip(_TRIAL_WORK[0] / (size * cost), 1, 8)))
     variances = _run(proposal, seeds, size, lambda islands: islands.variance, False)
     variance = max(float(np.concatenate(variances).mean()), 0.0)
     work = job.scale * (variance + job.floor) * cost
-    return _Trial(proposal, variance, 4 * variance < size, work, len(seeds) * size * cost)
+    return _Rehearsal(proposal, variance, 4 * variance < size, work, len(seeds) * size * cost)
 
 
 def _run(

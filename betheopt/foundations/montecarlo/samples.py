@@ -1,10 +1,9 @@
-"""Independent configurations with importance weights."""
+"""Configurations with importance weights."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -30,15 +29,16 @@ _PILOT = 64
 _EVEN = 0.6  # the relative variance of the weights that islands are grown to reach
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Samples(Summary, ABC):
-    """Independent valid configurations. Only weighted averages over them follow the model.
+    """Valid configurations. Only weighted averages over them follow the model.
 
     `samples[k]` is one configuration, in the kind that went in: array, DataFrame, sparse or dict.
     `resample` gives configurations that need no weights.
 
     Attributes:
         log_weights: The importance weights' logarithms. The mean weight estimates Z.
+        independent: False if the samples come from Markov chains. They then weigh alike, and are
+            spaced so that they are nearly independent.
 
     Example:
         >>> import numpy as np, betheopt as bo
@@ -48,6 +48,7 @@ class Samples(Summary, ABC):
     """
 
     log_weights: Floats
+    independent = True
 
     @abstractmethod
     def _configuration(self, number: int) -> Any:
@@ -167,8 +168,13 @@ class Samples(Summary, ABC):
         return null_test(own, values, self.weights, alternative)
 
     def lines(self) -> Iterator[str]:
-        yield f"{len(self):,} weighted samples, of effective size {self.ess:,.0f}"
-        yield "  Averages need .weights; .test, .marginals and .resample apply them."
+        if not self.independent:
+            yield f"{len(self):,} draws of equal weight from Markov chains, nearly independent"
+        elif not np.ptp(self.weights):
+            yield f"{len(self):,} independent draws of equal weight"
+        else:
+            yield f"{len(self):,} independent weighted samples, of effective size {self.ess:,.0f}"
+            yield "  Averages need .weights; .test, .marginals and .resample apply them."
 
     def _check_entries(self, size: int) -> None:
         if size * self._entries > ENTRIES_LIMIT:

@@ -58,6 +58,7 @@ class ContinuousSamples(Samples):
     """
 
     model: ContinuousModel
+    log_weights: Floats
     points: Floats
     edges: Floats
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from betheopt.foundations.arrays import Ints, Seed
+from betheopt.foundations.arrays import Floats, Ints, Seed
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.frames import is_pandas
 from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
@@ -40,6 +40,7 @@ class GraphSamples(Samples):
     """
 
     model: FactorGraph
+    log_weights: Floats
     states: Ints
 
     def _configuration(self, number: int) -> Any:

@@ -56,4 +56,4 @@ def lottery(
         for row, chosen in zip(bits, draws, strict=False):
             row[:] = np.packbits(chosen[: len(point)])
             advance()
-    return EdgeSamples(model=model, log_weights=logs, log_ratios=logs, bits=bits)
+    return EdgeSamples(model=model, log_ratios=logs, bits=bits)

@@ -113,6 +113,10 @@ class Determinantal(Node):
         log_value += self._log_factor + self.log_lengths[pivots[pivots >= 0]].sum()
         return Tableau(matrix, pivots, log_value)
 
+    def tableau_at(self, base: Mask) -> Tableau:
+        """The tableau that pivots on as much of `base` as is independent."""
+        return self.tableau(_FORCE * base)
+
     def messages(self, fields: Floats) -> tuple[Floats, Floats]:
         """With T the weighted tableau at a heavy base, p = f(B) x^B det(I + TT').
 
@@ -149,7 +153,7 @@ class Determinantal(Node):
         return np.linalg.qr((matrix * np.exp(ratios / 2)).T)[0].T
 
     def log_values(self, chosen: Mask) -> Floats:
-        _, pivots, log_value = self.tableau(_FORCE * chosen)
+        _, pivots, log_value = self.tableau_at(chosen)
         is_base = np.array_equal(np.sort(pivots), np.flatnonzero(chosen))
         return np.array([log_value if is_base else -np.inf])
 
@@ -162,14 +166,14 @@ class Determinantal(Node):
         return np.isin(np.arange(len(chosen)), self.tableau(scores).pivots)
 
     def exchanges(self, base: Mask) -> Exchanges:
-        matrix, pivots, _ = self.tableau(_FORCE * base)
+        matrix, pivots, _ = self.tableau_at(base)
         rows, adds = np.nonzero((matrix != 0) & ~base)
         return Exchanges(pivots[rows], adds)
 
     def minors(self, base: Mask, parts: Ints, outside: int) -> Sequence[Node | Listing]:
         pieces, minors = self.pieces(base, parts), []
         if self._exact is None:
-            matrix, pivots, _ = self.tableau(_FORCE * base)
+            matrix, pivots, _ = self.tableau_at(base)
         else:
             matrix, pivots, _ = elimination.eliminate_exactly(self._exact, _FORCE * base, 1.0)
         for piece in range(pieces.max(initial=-1) + 1):

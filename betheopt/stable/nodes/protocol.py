@@ -139,7 +139,7 @@ class Node(ABC):
         """The single exchanges that lead from `base` to another base."""
         pairs = [
             (drop, add)
-            for drop in np.flatnonzero(base)
+            for drop in np.flatnonzero(base).tolist()
             for add in np.flatnonzero(self.exchange_gains(base, drop) > -np.inf)
         ]
         return Exchanges(*np.array(pairs, dtype=np.int64).reshape(-1, 2).T)

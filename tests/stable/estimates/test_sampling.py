@@ -10,18 +10,13 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from random_models import random_model
+from sampled_models import FINCHES, LOG_FINCHES, Wrapped, small_blocks
 from scipy.special import logsumexp
 
 import betheopt as bo
 from betheopt.foundations import kernels
-from betheopt.foundations.montecarlo.sampler import Sampler
+from betheopt.foundations.montecarlo.sampler import Job, Sampler
 
-# Darwin's finches, with the count of Chen, Diaconis, Holmes and Liu (2005).
-FINCHES = bo.models.contingency_table(
-    [14, 13, 14, 10, 12, 2, 10, 1, 10, 11, 6, 2, 17],
-    [4, 4, 11, 10, 10, 8, 9, 10, 8, 9, 3, 10, 4, 7, 9, 3, 3],
-)
-LOG_FINCHES = math.log(67_149_106_137_567_626)
 TABLE = np.array([[1, 1, 0, 0], [1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0], [0, 0, 0, 1]])
 
 
@@ -110,23 +105,6 @@ def test_a_family_that_a_user_adds():
     assert bo.bounds(model).upper == pytest.approx(6 * math.log(15))
 
 
-class Wrapped(bo.Node):
-    """A user's family that hides a built-in node."""
-
-    def __init__(self, node):
-        super().__init__(node.edges, node.ranks[0])
-        self.node = node
-
-    def messages(self, fields):
-        return self.node.messages(fields)
-
-    def log_values(self, chosen):
-        return self.node.log_values(chosen)
-
-    def greedy(self, scores):
-        return self.node.greedy(scores)
-
-
 @pytest.mark.parametrize("spread", [0, 100])
 def test_a_users_node_with_too_many_bases_to_list(spread):
     logs = spread * np.random.default_rng(0).normal(size=(8, 3))
@@ -145,14 +123,6 @@ def test_a_users_node_without_symmetry():
 def test_an_unchecked_table_keeps_both_of_its_modes():
     blocks = bo.Table(range(6), {(0, 1, 2): 1, (3, 4, 5): 1.5}, check=False)
     assert_estimates(bo.StableModel([blocks], [blocks]), math.log(1 + 1.5**2))
-
-
-def small_blocks(count):
-    """A block-diagonal matrix, and the logarithm of its permanent."""
-    blocks = np.random.default_rng(0).random((count, 3, 3))
-    orders = list(itertools.permutations(range(3)))
-    log_z = np.log(blocks[:, range(3), orders].prod(axis=2).sum(axis=1)).sum()
-    return sp.block_diag([*map(sp.coo_array, blocks)]), log_z
 
 
 @pytest.mark.parametrize("count", [1, 50])
@@ -322,6 +292,6 @@ def test_many_small_parts_of_a_point_process_are_counted():
 def test_a_job_past_the_budget_is_refused_before_any_particle_runs(monkeypatch):
     monkeypatch.setattr(Sampler, "run", None)
     model = bo.models.permanent(np.random.default_rng(0).lognormal(0, 3, (150, 150)))
-    monkeypatch.setattr("betheopt.foundations.montecarlo.sampler._BUDGET", 1e7)
+    monkeypatch.setattr(Job, "drawing", lambda size: Job(size, budget=1e7))
     with pytest.raises(bo.TooLargeError, match="fewer samples"):
-        bo.sample(model, 1000)
+        bo.sample(model, 1000, method="importance")

@@ -19,6 +19,7 @@ FAST_PATHS = {
     "stable/counting/determinants/arborescences.py",
     "stable/counting/determinants/discriminant.py",
     "stable/estimates/sampling/determinants.py",
+    "stable/estimates/sampling/cycles.py",
     "stable/estimates/sampling/plan.py",
 }
 

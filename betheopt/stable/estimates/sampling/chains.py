@@ -18,41 +18,36 @@ from betheopt.foundations import kernels
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.clock import check_time, seconds_left
 from betheopt.foundations.errors import ConvergenceError
-from betheopt.foundations.kernels import vector_kernel
+from betheopt.foundations.kernels import in_threads, kernel
 from betheopt.foundations.progress import progress
 
-State = tuple[Any, ...]
-
 # With 15 degrees of freedom, 6% of the errors exceed two standard errors. Draws need no error bar.
-_ESTIMATING_CHAINS, _DRAWING_CHAINS = 16, 4
+_ESTIMATING_CHAINS, _DRAWING_CHAINS = 16, 8
 _NOISES = 0.5, 3.0, 1.0, 2.0  # standard deviations; Gumbel's, of 1.3, gives one node its own law
-_AGREED = 0.2  # the variance between chains over that within, at which Gelman and Rubin's R is 1.1
-_FIRST_SWEEPS = 16
-# Nominal nanoseconds: between looks at the clock, and the most to spend if there is no clock.
-_CHUNK_WORK, _BURN_IN_WORK, _MOST_WORK = 5e7, 2e10, 1e12
-_LONGEST = 30, 1e6  # A sweep may take this many times its due, and so many nanoseconds more.
+_AGREED = 0.04  # a variance between the chains' means; one chain in 16 that is stuck gives 0.06
+_FIRST_SWEEPS = 32
 _BURN_IN_SWEEPS = 2048  # However large the model, chains get so long to agree.
 _MOST_SWEEPS = 2**32 - 1  # that a count can hold
+# Nominal nanoseconds: between looks at the clock; and, with no clock, for agreeing and for it all.
+_CHUNK_WORK, _BURN_IN_WORK, _MOST_WORK = 1e7, 5e9, 1e12
+_LONGEST = 30, 1e6  # A sweep may take this many times its due, and so many nanoseconds more.
 
 
 class Walk(NamedTuple):
-    """A Markov chain on one model. It holds some of its *cells*: edges, and unmatched nodes.
+    """A Markov chain on one model. A state lists the *cells* that it holds: edges and vacancies.
 
     Attributes:
-        start: The heaviest state, once `noise` has been added to `noisy` log-weights. A state is a
-            tuple of arrays.
-        run: `run(states, streams, cycles, sweeps, longest, counts)` sweeps the chains that its
-            arrays have a row for, counts their cells after each sweep, and returns the number of
-            steps. A sweep of more than `longest` steps is undone, as its reverse would be.
-        held: The cells that a state holds.
+        start: The heaviest state, once a noise has been added to `noisy` log-weights.
+        run: `run(trail, streams, cycles, longest)` fills each chain's row of `trail` with its state
+            after each sweep, beginning from the first entry, and returns the number of steps. It
+            undoes what takes more than `longest` steps, as it would undo the reverse.
         edges: The free edge of each cell, or -1.
         steps: The number of steps that could change the whole state.
         cost: Roughly the nanoseconds that a step takes.
     """
 
-    start: Callable[[Floats], State]
-    run: Callable[[State, Ints, int, int, int, Ints], int]
-    held: Callable[[State], Ints]
+    start: Callable[[Floats], Ints]
+    run: Callable[[Ints, Ints, int, int], int]
     edges: Ints
     noisy: int
     steps: int
@@ -63,155 +58,150 @@ class _Chains(NamedTuple):
     """Each chain's state, its random numbers and its count of each cell; and a sweep's cycles."""
 
     walk: Walk
-    states: State
+    states: Ints
     streams: Ints
     counts: Ints
     cycles: int
 
-    def groups(self) -> list["_Chains"]:
-        """The same chains in one group for each core. Each has its own numbers, so no matter."""
-        count = len(self.streams)
-        step = math.ceil(count / kernels.THREADS)
-        return [
-            self._replace(
-                states=tuple(array[own] for array in self.states),
-                streams=self.streams[own],
-                counts=self.counts[own],
-            )
-            for own in map(slice, range(0, count, step), range(step, count + step, step))
-        ]
+    def run(self, sweeps: int, record: Callable[[slice, int, Ints], Any] | None = None) -> int:
+        """Sweep on all cores, and return the number of steps.
 
-    def sweep(self, sweeps: int, advance: Callable[[int], Any]) -> int:
-        """Sweep these chains in this thread. Returns the number of steps."""
-        chunk, steps = math.ceil(_CHUNK_WORK / self.work(1)), 0
-        longest = _LONGEST[0] * self.walk.steps + int(_LONGEST[1] / self.walk.cost)
-        for done in range(0, sweeps, chunk):
-            check_time()
-            length = min(chunk, sweeps - done)
-            steps += self.walk.run(
-                self.states, self.streams, self.cycles, length, longest, self.counts
-            )
-            advance(length * len(self.streams))
-        return steps
+        The states are counted, unless `record(chains, first sweep, their states)` takes them.
+        """
+        walk, count, width = self.walk, *self.states.shape
+        chunk, group = 2 + int(_CHUNK_WORK / self.work(1)), math.ceil(count / kernels.THREADS)
+        longest = _LONGEST[0] * walk.steps + int(_LONGEST[1] / walk.cost)
 
-    def run(self, sweeps: int, advance: Callable[[int], Any]) -> int:
-        """The same on all cores."""
-        return sum(kernels.in_threads(lambda group: group.sweep(sweeps, advance), self.groups()))
+        def run_group(first: int) -> int:
+            own, steps = slice(first, first + group), 0
+            trail = np.empty((len(self.states[own]), 0, width), np.int32)
+            for done in range(0, sweeps, chunk):
+                check_time()
+                length = min(chunk, sweeps - done)
+                if trail.shape[1] != 1 + length:
+                    trail = np.empty((len(trail), 1 + length, width), np.int32)
+                trail[:, 0] = self.states[own]
+                steps += walk.run(trail, self.streams[own], self.cycles, longest)
+                self.states[own] = trail[:, -1]
+                record(own, done, trail) if record else _count(trail, self.counts[own])
+                advance(length * len(trail))
+            return steps
+
+        with progress("Markov chains", "sweeps", count * sweeps) as advance:
+            return sum(in_threads(run_group, range(0, count, group)))
 
     def work(self, sweeps: float) -> float:
-        return sweeps * len(self.streams) * self.walk.steps * self.walk.cost
+        return sweeps * len(self.states) * self.walk.steps * self.walk.cost
+
+    def is_hopeless(self, sweeps: float, limit: float) -> bool:
+        """A user who gave `max_seconds` has said how long to try."""
+        return sweeps > _MOST_SWEEPS or (self.work(sweeps) > limit and seconds_left() == math.inf)
 
 
-def estimates(walk: Walk, atol: float, rng: np.random.Generator) -> Iterator[tuple[Floats, Floats]]:
-    """Ever better marginals of the free edges with their standard errors, until those meet `atol`.
+def estimates(
+    walk: Walk, atol: float, rng: np.random.Generator
+) -> Iterator[tuple[Floats, Floats, float]]:
+    """Ever better marginals of the cells with their standard errors, until those meet `atol`.
+
+    The third item is the standard error of an edge that no chain has held.
 
     Raises:
         ConvergenceError: If the chains disagree, or the goal is out of reach.
     """
-    is_edge = walk.edges >= 0
-    with progress("true marginals", "sweeps") as advance:
-        chains, sweeps = _burnt_in(walk, _ESTIMATING_CHAINS, rng, advance)
-        while True:
-            means, variances, ratio = _moments(chains.counts, sweeps)
-            variances /= _ESTIMATING_CHAINS
-            # A cell that was never held may still have a chance of one in the effective size.
-            effective = min(_ESTIMATING_CHAINS * sweeps, 1 / max(4 * variances.max(), 1e-300))
-            errors = np.sqrt(variances + effective**-2)
-            found = np.empty((2, np.count_nonzero(is_edge)))
-            found[:, walk.edges[is_edge]] = means[is_edge], errors[is_edge]
-            yield found[0], found[1]
-            # Even if all cells are rare, take the sweeps that a fair coin would need.
-            excess = max(errors.max() ** 2, 0.25 / effective) / atol**2
-            if (excess := max(excess, ratio / _AGREED)) <= 1:
-                return
-            needed = sweeps * excess
-            if needed > _MOST_SWEEPS or _is_past(chains.work(needed), _MOST_WORK):
-                raise ConvergenceError(
-                    f"atol={atol:g} is out of reach: it needs about {needed:.1e} sweeps of each "
-                    "chain; try a larger atol, or give max_seconds"
-                )
-            more = math.ceil(min(1.1 * needed, 3 * sweeps, _MOST_SWEEPS)) - sweeps
-            chains.run(more, advance)
-            sweeps += more
+    count = _ESTIMATING_CHAINS
+    chains, sweeps, (means, variances) = _burnt_in(walk, count, rng)
+    while True:
+        # The effective sample size is that of the worst cell, had it been a fair coin. A cell that
+        # was never held may still have a chance of one in so many.
+        effective = count / max(4 * variances.max(), 1 / sweeps)
+        yield means, np.sqrt(variances / count + effective**-2), 1 / effective
+        needed = sweeps * max(
+            (0.25 / effective + effective**-2) / atol**2, variances.max() / _AGREED
+        )
+        if needed <= sweeps:
+            return
+        if chains.is_hopeless(needed, _MOST_WORK):
+            raise ConvergenceError(
+                f"atol={atol:g} is out of reach: it needs about {needed:.1e} sweeps of each "
+                "chain; try a larger atol, or give max_seconds"
+            )
+        more = math.ceil(min(1.1 * needed, 3 * sweeps, _MOST_SWEEPS)) - sweeps
+        chains.run(more)
+        means, variances = _moments(chains.counts, sweeps := sweeps + more)
 
 
-def draws(
-    walk: Walk, size: int, rng: np.random.Generator, keep: Callable[[Ints], Any]
-) -> list[Any]:
-    """`keep(free edges)` for `size` states, far enough apart to be nearly independent.
+def draws(walk: Walk, size: int, rng: np.random.Generator, places: Ints, fixed: Ints) -> Ints:
+    """`size` states, far enough apart to be nearly independent, as rows of packed bits.
+
+    Each row begins as `fixed`, and gains the bit `places[e]` for each free edge e, unless -1.
 
     Raises:
         ConvergenceError: If the chains disagree.
     """
-    with progress("sampling", "sweeps") as advance:
-        chains, sweeps = _burnt_in(walk, _DRAWING_CHAINS, rng, advance)
-        means, variances, _ = _moments(chains.counts, sweeps)
-        # Twice the typical autocorrelation time, or as long as the slowest cell needs to vary
-        # no more than a fair coin.
-        typical = variances.sum() / max(means @ (1 - means), 1e-300)
-        spacing = max(math.ceil(sweeps * max(2 * typical, 4 * variances.max() / 3)), 2)
-
-        def draw(group: _Chains) -> list[list[Any]]:
-            kept: list[list[Any]] = [[] for _ in group.streams]
-            for _ in range(math.ceil(size / _DRAWING_CHAINS)):
-                group.sweep(spacing, advance)
-                for own, state in zip(kept, zip(*group.states, strict=True), strict=True):
-                    edges = walk.edges[walk.held(state)]
-                    own.append(keep(edges[edges >= 0]))
-            return kept
-
-        found = kernels.in_threads(draw, chains.groups())
-    return [each for kept in found for own in kept for each in own][:size]
+    chains, sweeps, (means, variances) = _burnt_in(walk, _DRAWING_CHAINS, rng)
+    # One and a half integrated autocorrelation times leave a correlation of e^-3. The greatest
+    # variance is overestimated threefold, since it is the greatest of many noisy ones.
+    typical = variances.sum() / max(means @ (1 - means), 1.0)
+    spacing = max(1.5 * sweeps * typical, 4 * sweeps * variances.max() / 3, 2)
+    chains = chains._replace(cycles=math.ceil(spacing * chains.cycles))
+    chains = chains._replace(walk=walk._replace(steps=math.ceil(spacing * walk.steps)))
+    bits = np.empty((math.ceil(size / _DRAWING_CHAINS), _DRAWING_CHAINS, len(fixed)), np.uint8)
+    places = np.append(places, -1).astype(np.int32)[walk.edges]
+    chains.run(
+        len(bits), lambda own, done, trail: _mark(trail, places, fixed, bits[done:], own.start)
+    )
+    return bits.reshape(len(bits) * _DRAWING_CHAINS, -1)[:size]
 
 
 def _burnt_in(
-    walk: Walk, count: int, rng: np.random.Generator, advance: Callable[[int], Any]
-) -> tuple[_Chains, int]:
-    """Chains that agree over their latest sweeps, which they have counted; and how many those are.
+    walk: Walk, count: int, rng: np.random.Generator
+) -> tuple[_Chains, int, tuple[Floats, Floats]]:
+    """Chains that agree over their latest sweeps, how many those are, and their `_moments`.
 
-    That run is longer than all the earlier ones together, which are discarded.
+    That run is as long as all the earlier ones together, which are discarded.
     """
-    noises = [scale * rng.normal(size=walk.noisy) for scale in _NOISES[: count // 2]]
-    starts = kernels.in_threads(walk.start, [sign * noise for noise in noises for sign in (1, -1)])
-    states = tuple(np.array(own * (count // len(own))) for own in zip(*starts, strict=True))
+    noises = [scale * rng.normal(size=walk.noisy) for scale in _NOISES[: count // 4]]
+    starts = in_threads(walk.start, [sign * noise for noise in noises for sign in (1, -1)])
     streams = rng.integers(2**64, size=(count, 16), dtype=np.uint64)  # a cache line or two apart
-    chains = _Chains(walk, states, streams, np.zeros((count, len(walk.edges)), np.uint32), 1)
-    sweeps, ratio = 1, math.inf
-    while ratio > _AGREED:
-        if sweeps > _BURN_IN_SWEEPS and _is_past(chains.work(2 * sweeps), _BURN_IN_WORK):
-            raise ConvergenceError(
-                f"independent chains still disagree after {sweeps:,} sweeps, so the model has "
-                "modes that they cannot cross; give max_seconds to try for longer, or use bo.exact"
-            )
-        chains.counts[:] = 0
-        shortfall = count * sweeps * walk.steps / chains.run(sweeps, advance)
-        if sweeps >= _FIRST_SWEEPS and (ratio := _moments(chains.counts, sweeps)[2]) <= _AGREED:
-            break
-        chains = chains._replace(cycles=math.ceil(chains.cycles * min(shortfall, 8)))
-        sweeps *= 2 if shortfall < 8 else 1
-    return chains, sweeps
+    counts = np.zeros((count, len(walk.edges)), np.uint32)
+    chains, sweeps = _Chains(walk, np.array(2 * starts, np.int32), streams, counts, 1), 1
+    while sweeps <= _BURN_IN_SWEEPS or not chains.is_hopeless(2 * sweeps, _BURN_IN_WORK):
+        counts[:] = 0
+        shortfall = count * sweeps * walk.steps / chains.run(sweeps)
+        if sweeps >= _FIRST_SWEEPS and (moments := _moments(counts, sweeps))[1].max() <= _AGREED:
+            return chains, sweeps, moments
+        # A few cycles say little about the long ones, so their number grows by stages.
+        chains = chains._replace(cycles=math.ceil(chains.cycles * min(shortfall, 16)))
+        sweeps *= 2 if shortfall < 16 else 1
+    raise ConvergenceError(
+        f"independent chains still disagree after {sweeps:,} sweeps, so the model has modes that "
+        "they cannot cross; give max_seconds to try for longer, or use bo.exact"
+    )
 
 
-def _is_past(work: float, limit: float) -> bool:
-    """Whether to give up. A user who gave `max_seconds` has said how long to try."""
-    return work > limit and seconds_left() == math.inf
+def _moments(counts: Ints, sweeps: int) -> tuple[Floats, Floats]:
+    """The mean and the variance, over the chains, of the share of sweeps that held each cell."""
+    means = counts.mean(axis=0) / sweeps
+    squares = np.einsum("ij,ij->j", counts, counts, dtype=float) / sweeps**2
+    return means, np.maximum(squares - len(counts) * means**2, 0) / (len(counts) - 1)
 
 
-@vector_kernel
-def _moments(counts: Ints, sweeps: int) -> tuple[Floats, Floats, float]:
-    """Each cell's mean p and variance between chains, and the greatest of that over p(1 - p)."""
-    (chains, cells), ratio = counts.shape, 0.0
-    means, variances = np.zeros(cells), np.zeros(cells)
-    for first in range(0, cells, 1024):  # in blocks that stay in the cache
-        total, squares = means[first : first + 1024], variances[first : first + 1024]
-        for chain in range(chains):
-            own, reference = counts[chain, first:], counts[0, first:]
-            for cell in range(len(total)):
-                change = float(own[cell]) - float(reference[cell])
-                total[cell], squares[cell] = total[cell] + change, squares[cell] + change**2
-        for cell in range(len(total)):
-            variance = (squares[cell] - total[cell] ** 2 / chains) / (chains - 1) / sweeps / sweeps
-            mean = (counts[0, first + cell] + total[cell] / chains) / sweeps
-            total[cell], squares[cell] = mean, variance
-            ratio = max(ratio, variance / max(mean * (1 - mean), 1e-300))
-    return means, variances, ratio
+@kernel
+def _count(trail: Ints, counts: Ints) -> None:
+    for chain in range(len(trail)):
+        for sweep in range(1, trail.shape[1]):
+            for k in range(trail.shape[2]):
+                counts[chain, np.uint32(trail[chain, sweep, k])] += 1
+
+
+@kernel
+def _mark(trail: Ints, places: Ints, fixed: Ints, bits: Ints, first: int) -> None:
+    for chain in range(len(trail)):
+        for sweep in range(1, trail.shape[1]):
+            row = bits[sweep - 1, first + chain]
+            for k in range(len(row)):
+                row[k] = fixed[k]
+            for k in range(trail.shape[2]):
+                place = places[np.uint32(trail[chain, sweep, k])]
+                if place >= 0:
+                    row[place >> 3] |= 128 >> (place & 7)

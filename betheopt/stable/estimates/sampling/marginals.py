@@ -15,6 +15,7 @@ from betheopt.stable.counting.plan import affordable_marginals, exact
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
 from betheopt.stable.estimates.sampling.chains import Walk, estimates
 from betheopt.stable.estimates.sampling.cycles import cycle_walk
+from betheopt.stable.estimates.sampling.swaps import swap_walk
 from betheopt.stable.estimates.sampling.worms import worm_walk
 from betheopt.stable.estimates.tempering import tempered
 from betheopt.stable.model.stable_model import StableModel
@@ -91,9 +92,12 @@ def true_marginals(
         rest = held(model, ~np.isnan(reduction.restrict(means)))
     if not len(free := rest.reduction.free):
         return EdgeMarginals.of(model, means, errors)
+    walk = walk_on(rest, rng)
+    cells = np.flatnonzero(walk.edges >= 0)
     try:
-        for means[free], errors[free] in estimates(walk_on(rest, rng), atol, rng):
-            pass
+        for shares, stderrs, unseen in estimates(walk, atol, rng):
+            means[free], errors[free], edges = 0.0, unseen, free[walk.edges[cells]]
+            means[edges], errors[edges] = shares[cells], stderrs[cells]
     except ConvergenceError as error:
         error.result = EdgeMarginals.of(model, means, errors) if errors.any() else None
         raise
@@ -109,15 +113,16 @@ def walk_on(model: StableModel, rng: np.random.Generator, bethe: Result | None =
     """The Markov chain on a model's free edges."""
     if not has_chain(model):
         raise ModelError("the chain needs each table's sets to be a matroid's bases; use bo.exact")
-    if (core := model.core).left.flat and core.right.flat:
-        return worm_walk(core, model.reduction.restrict(model.reduction.base), rng)
+    core, reduction = model.core, model.reduction
+    if core.left.flat and core.right.flat:
+        return swap_walk(core, rng) or worm_walk(core, reduction.restrict(reduction.base), rng)
     return cycle_walk(tempered(BethePoint.of(model, bethe)))
 
 
 def chain_work(model: StableModel, size: float) -> float:
     """Roughly the nanoseconds that the chain takes for so many independent draws."""
     left, right = model.reduction.left, model.reduction.right
-    step = 20 if left.flat and right.flat else 1000
+    step = 10 if left.flat and right.flat else 1000
     return 100 * left.size + (1000 + 5 * size) * float(left.ranks.sum()) * step + 5000 * size
 
 

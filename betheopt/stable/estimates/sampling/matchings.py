@@ -18,10 +18,9 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets, owners
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
-from betheopt.foundations.montecarlo.sampler import Proposal
+from betheopt.foundations.montecarlo.sampler import Proposal, filled_islands
 from betheopt.foundations.simd import log
 from betheopt.stable.estimates.parts import Parts
-from betheopt.stable.estimates.sampling.samples import filled_islands
 from betheopt.stable.messages.certificate import Point
 
 _LEAST = 1e-12  # of a rounded entry or a first message

@@ -17,11 +17,10 @@ from scipy.special import log_expit
 from betheopt.foundations.arrays import Floats, Ints, Mask, has_twin, offsets
 from betheopt.foundations.kernels import inline_kernel, kernel, leaf_kernel, vector_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
-from betheopt.foundations.montecarlo.sampler import Proposal
+from betheopt.foundations.montecarlo.sampler import Proposal, filled_islands
 from betheopt.stable.estimates.bethe_point import typical_messages
 from betheopt.stable.estimates.parts import Parts
 from betheopt.stable.estimates.sampling.automata import automata
-from betheopt.stable.estimates.sampling.samples import filled_islands
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.protocol import Node
@@ -155,7 +154,7 @@ def _tracking(
             places[nodes] = widths[pool] + _share_slots(opens[nodes], closes[nodes])
             widths[pool] = places[nodes].max(initial=widths[pool] - 1) + 1
         slots[:, end] = places[side.owner]
-    joined = (own[1] if len(own) == 2 else np.concatenate(own) for own in (moves, chances))
+    joined = np.concatenate(moves), np.concatenate(chances)
     return slots[order], roots[order], *joined, dimensions[order], vectors[order], widths
 
 

@@ -1,7 +1,8 @@
-"""Samples of a real-stable model, stored at one bit for each edge."""
+"""`sample` for real-stable models. Its samples are stored at one bit for each edge."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,23 +10,25 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import softmax
 
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats, Ints, Seed
+from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.frames import is_pandas
-from betheopt.foundations.montecarlo.sampler import Islands
-from betheopt.foundations.montecarlo.samples import Samples
+from betheopt.foundations.montecarlo.marginals import check_method
+from betheopt.foundations.montecarlo.sampler import Job, Sampler, generator
+from betheopt.foundations.montecarlo.samples import Samples, checked_size, draw
+from betheopt.foundations.result import Result
+from betheopt.stable.estimates.bethe_point import recentring
+from betheopt.stable.estimates.sampling.chains import draws
+from betheopt.stable.estimates.sampling.importance import estimate
+from betheopt.stable.estimates.sampling.marginals import chain_work, has_chain, walk_on
+from betheopt.stable.estimates.sampling.proposals import Proposals
 from betheopt.stable.model.cells import Labelled, Sparse
 from betheopt.stable.model.layout import Keyed, Layout
 from betheopt.stable.model.stable_model import StableModel
 
-
-def filled_islands(
-    fill: Callable[..., None], parts: int, edges: int, seeds: Ints, size: int, record: bool
-) -> Islands:
-    """The islands that a kernel fills in, with a mark for each edge of each sample."""
-    marks = np.zeros((len(seeds), edges * record), dtype=bool)
-    islands = Islands(np.empty((len(seeds), parts)), marks, np.zeros(len(seeds)))
-    fill(seeds, size, *islands)
-    return islands
+# Nominal nanoseconds: what nobody minds waiting for independent samples; and about the least
+# that importance sampling spends on one edge of one sample.
+_QUICK_WORK, _EDGE_WORK = 5e7, 20
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -35,7 +38,7 @@ class EdgeSamples(Samples):
     Attributes:
         model: The model that was sampled.
         bits: The configurations in the order of `model.edges`, packed by `numpy.packbits`.
-        log_ratios: `log_weights` less a constant, which may be large enough to swallow them.
+        log_ratios: `log_weights` less `offset`, which may be large enough to swallow them.
 
     Example:
         >>> import betheopt as bo
@@ -47,6 +50,18 @@ class EdgeSamples(Samples):
     model: StableModel
     bits: Ints
     log_ratios: Floats
+    offset: float = 0.0
+    independent: bool = True
+
+    def __len__(self) -> int:
+        return len(self.bits)
+
+    @cached_property
+    def log_weights(self) -> Floats:  # type: ignore[override]
+        """Their mean weight estimates Z. A chain knows nothing of Z, so it calls `estimate`."""
+        if self.independent:
+            return self.log_ratios + self.offset
+        return self.log_ratios + estimate(self.model, np.clip(len(self) ** -0.5, 0.01, 0.1)).log_z
 
     @property
     def weights(self) -> Floats:
@@ -85,6 +100,59 @@ class EdgeSamples(Samples):
         blocks = (slice(first, first + rows) for first in range(0, len(self), rows))
         means = sum(weights[block] @ self._unpacked(block) for block in blocks)
         return self.model.layout.wrap(np.minimum(means, 1.0))
+
+
+def _shifted(inner: EdgeSamples, model: StableModel, offset: float) -> EdgeSamples:
+    return replace(inner, model=model, offset=offset)
+
+
+@recentring(_shifted)
+def sample(
+    model: StableModel,
+    size: int,
+    rng: Seed = 0,
+    *,
+    method: str | None = None,
+    max_particles: float | None = None,
+    bethe: Result | None = None,
+) -> EdgeSamples:
+    """`size` valid configurations, by importance sampling unless that is slow and a chain is not.
+
+    See `betheopt.sample` for the options.
+    """
+    size, rng = checked_size(size, model.layout.shown / 8), generator(rng, max_particles)
+    check_method(method, "importance")
+    proposals, job = Proposals(model, bethe), Job.drawing(size)
+    if not ((proposals.spectral and method != "chain") or len(model.reduction.free)):
+        bits = np.tile(np.packbits(model.reduction.base[: model.layout.shown]), (size, 1))
+        return EdgeSamples(
+            model=model, bits=bits, log_ratios=np.full(size, model.core.log_constant)
+        )
+
+    def weighted(job: Job) -> EdgeSamples:
+        logs, bits = draw(Sampler(proposals, rng, max_particles, job, proposals.setup), size)
+        return EdgeSamples(model=model, bits=bits, log_ratios=logs)
+
+    if method == "chain":
+        return _by_chain(model, size, rng, bethe)
+    if not (method or max_particles or proposals.spectral) and has_chain(model):
+        budget = max(_QUICK_WORK, chain_work(model, size))
+        if proposals.setup + _EDGE_WORK * size * model.core.left.size < budget:
+            with suppress(TooLargeError, ConvergenceError):
+                return weighted(job._replace(budget=min(budget, job.budget)))
+        with suppress(ConvergenceError):  # Weights can do what chains cannot: compare two modes.
+            return _by_chain(model, size, rng, bethe)
+    return weighted(job)
+
+
+def _by_chain(
+    model: StableModel, size: int, rng: np.random.Generator, bethe: Result | None
+) -> EdgeSamples:
+    reduction, shown = model.reduction, model.layout.shown
+    fixed = np.packbits(reduction.extend(np.zeros(len(reduction.free), bool), False, True)[:shown])
+    places = np.where(reduction.free < shown, reduction.free, -1)
+    bits = draws(walk_on(model, rng, bethe), size, rng, places, fixed)
+    return EdgeSamples(model=model, bits=bits, log_ratios=np.zeros(size), independent=False)
 
 
 def _imitator(model: StableModel, observed: Any) -> Callable[[Ints], Any]:

@@ -1,4 +1,4 @@
-"""`estimate` and `sample` for real-stable models."""
+"""`estimate` for real-stable models."""
 
 import math
 from contextlib import suppress
@@ -6,16 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from betheopt.foundations.arrays import Mask, Seed
+from betheopt.foundations.arrays import Seed
 from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.montecarlo.estimation import Estimate, estimate_z
 from betheopt.foundations.montecarlo.sampler import Job, Sampler, generator
-from betheopt.foundations.montecarlo.samples import checked_size, draw
 from betheopt.foundations.result import Result
 from betheopt.stable.counting.plan import exact
 from betheopt.stable.estimates.bethe_point import recentring
+from betheopt.stable.estimates.sampling.marginals import held
 from betheopt.stable.estimates.sampling.proposals import Proposals
-from betheopt.stable.estimates.sampling.samples import EdgeSamples
 from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.reduction import Reduction
@@ -51,37 +50,6 @@ def estimate(
     return estimate_z(sampler, rtol, result.log_z_bethe + log_factor if result else -math.inf)
 
 
-def _shifted(inner: EdgeSamples, model: StableModel, offset: float) -> EdgeSamples:
-    return replace(inner, model=model, log_weights=inner.log_weights + offset)
-
-
-@recentring(_shifted)
-def sample(
-    model: StableModel,
-    size: int,
-    rng: Seed = 0,
-    *,
-    max_particles: float | None = None,
-    bethe: Result | None = None,
-) -> EdgeSamples:
-    """`size` independent valid configurations, with importance weights whose mean estimates Z.
-
-    Each is the pick of an island of its own, and islands are as small as keeps the weights even.
-    Draws from a k-DPP are exact, so their weights are equal.
-
-    See `betheopt.sample` for the options.
-    """
-    size, rng = checked_size(size, model.layout.shown / 8), generator(rng, max_particles)
-    proposals = Proposals(model, bethe)
-    if proposals.spectral or len(model.reduction.free):
-        sampler = Sampler(proposals, rng, max_particles, Job.drawing(size), proposals.setup)
-        log_weights, bits = draw(sampler, size)
-    else:
-        log_weights = np.full(size, model.core.log_constant)
-        bits = np.tile(np.packbits(model.reduction.base[: model.layout.shown]), (size, 1))
-    return EdgeSamples(model=model, log_weights=log_weights, log_ratios=log_weights, bits=bits)
-
-
 def _without_small_parts(model: StableModel) -> tuple[StableModel, float]:
     """The model that is left to sample, and the logarithm of the factor by which its Z is short.
 
@@ -99,16 +67,9 @@ def _without_small_parts(model: StableModel) -> tuple[StableModel, float]:
             small = (sizes <= limit)[reduction.parts]
             with suppress(TooLargeError, ConvergenceError):
                 # Logarithms alone spare `exact` the count in whole numbers.
-                counted = _held(model, ~small).with_weights(log_weights=model.log_weights)
+                counted = held(model, ~small).with_weights(log_weights=model.log_weights)
                 log_z = exact(counted, max_seconds=_SECONDS).log_z
                 log_base = sum(side.log_values(base).sum() for side in sides)
                 log_base += model.all_log_weights[base].sum()
-                return _held(model, small), float(log_z - log_base)
+                return held(model, small), float(log_z - log_base)
     return model, 0.0
-
-
-def _held(model: StableModel, marks: Mask) -> StableModel:
-    """The model with the marked free edges fixed as in its base."""
-    is_held, base = model.reduction.extend(marks, False, False), model.reduction.base
-    forced, excluded = model.forced | (is_held & base), model.excluded | (is_held & ~base)
-    return model.replaced(forced=forced, excluded=excluded)
