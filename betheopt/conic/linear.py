@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.optimize import milp
 from scipy.sparse.linalg import LinearOperator, cg
 
-from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError
 
@@ -50,7 +50,7 @@ class LinearConstraints(NamedTuple):
         matrices, bounds, equal = zip(*parts, strict=True)
         return cls(sp.vstack(matrices, format="csr"), np.hstack(bounds), np.hstack(equal))
 
-    def only(self, rows: Mask) -> Self:
+    def only(self, rows: Mask | Ints) -> Self:
         """Some of the rows."""
         return type(self)(self.A[rows], self.b[rows], self.equal[rows])
 

@@ -5,9 +5,11 @@ So the tilted model, with no constraints, bounds the constrained optimum from ab
 is that optimum if it meets the constraints, and tightly wherever they have a price.
 """
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -18,13 +20,15 @@ from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
 from betheopt.foundations.sparse import selection
 from betheopt.stable.messages.certificate import AGREEMENT, Bracket, Point, Response
-from betheopt.stable.messages.sweeps import Budget, first_run, next_run
+from betheopt.stable.messages.fields import narrowed
+from betheopt.stable.messages.sweeps import RUN, Budget, first_run, next_run
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.core import StableCore
 
 CERTAIN = 36.0  # A bound of 0 or 1 is met to round-off at this logit.
 _BLUR = 0.2  # the share of even marginals in a cold start; a tenth of it triples some iterations
 _PROGRAMS_COST = 4_000  # in sweeps
+_FIRST_RUNS = 3  # After these it is clear which edges are negligible.
 _OVERRELAXED = 1.7  # Longer steps in a node's prices than this would oscillate.
 
 
@@ -53,10 +57,13 @@ class PricedPoint(Point):
 
     def charged(self, bracket: Bracket) -> Bracket:
         """A bracket from the untilted model, whose point pays for any row that it breaks."""
-        rows, beta = self.rows, bracket.marginals
-        error = rows.errors(beta, 0 * rows.b).max(initial=0) * AGREEMENT / MET
-        lower = bracket.lower - 2 * np.abs(self.multipliers) @ rows.violations(beta)
-        return bracket._replace(lower=lower, disagreement=max(bracket.disagreement, error))
+        violations = self.rows.violations(bracket.marginals)
+        broken = np.flatnonzero(violations > MET / 100)
+        error = self.rows.only(broken).errors(bracket.marginals, 0 * broken).max(initial=0)
+        lower = bracket.lower - 2 * np.abs(self.multipliers) @ violations
+        return bracket._replace(
+            lower=lower, disagreement=max(bracket.disagreement, error * AGREEMENT / MET)
+        )
 
 
 class _EdgeLimits(NamedTuple):
@@ -106,17 +113,41 @@ def priced_sweeps(
     Raises:
         Clash: If the prices run off in a direction which proves that no marginals meet the rows.
     """
-    bounds, is_joint = _EdgeLimits.of(linear), np.diff(linear.A.indptr) > 1
-    joint, y = linear.only(is_joint), y[is_joint]
-    point: PricedPoint | None = None
-    nodes = selection(core.left.owner, len(core.left.ranks)) if len(y) else None
-    w = core.log_weights - y @ joint.A
-    from_right = u - w
     patience = min(200 + core.left.size, _PROGRAMS_COST)  # Small programs are all overhead.
-    budget, step = Budget(tol / 10, patience, float(patience)), None
+    for count, point in enumerate(_runs(core, linear, u, y, tol, patience)):
+        if count == _FIRST_RUNS and (narrow := narrowed(point, CERTAIN))[1] is not point.core:
+            with suppress(Clash):  # It would prove nothing about the edges that are left out.
+                return _resumed(point, *narrow, tol)
+    return point
+
+
+def _resumed(point: PricedPoint, edges: Any, narrow: StableCore, tol: float) -> PricedPoint:
+    """Sweeps on some edges alone, and then a few on all of them."""
+    core, (A, b, equal), y = point.untilted, point.rows, point.multipliers.copy()
+    others, own = point.bracket.marginals.copy(), A[:, edges]
+    others[edges], kept = 0, np.diff(own.indptr) > 0
+    rows, u = LinearConstraints(own, b - A @ others, equal).only(kept), point.left.fields.copy()
+    narrow = narrow._replace(log_weights=core.log_weights[edges])
+    inner = priced_sweeps(narrow, rows, u[edges], y[kept], tol / 10)
+    u[edges], y[kept] = inner.left.fields, inner.multipliers
+    w = core.log_weights - y @ A
+    u = w + Point.across(core._replace(log_weights=w), u).right.messages
+    u[edges] = inner.left.fields
+    return deque(_runs(core, point.rows, u, y, tol, _FIRST_RUNS * RUN), 1)[0]
+
+
+def _runs(
+    core: StableCore, linear: LinearConstraints, u: Floats, y: Floats, tol: float, patience: int
+) -> Iterator[PricedPoint]:
+    """The point after each run of sweeps."""
+    bounds, is_joint = _EdgeLimits.of(linear), np.diff(linear.A.indptr) > 1
+    from_right, joint, y = u - core.log_weights + y @ linear.A, linear.only(is_joint), y[is_joint]
+    nodes = selection(core.left.owner, len(core.left.ranks)) if len(y) else None
+    w, budget = core.log_weights - y @ joint.A, Budget(tol / 10, patience, float(patience))
     run = first_run(budget)._replace(distance=-np.log(AGREEMENT))  # as if the sides differed by 1
+    last = step = None
     with progress("sum-product", "sweeps") as advance:
-        while not point or (run.length and seconds_left() > 0):
+        while not last or (run.length and seconds_left() > 0):
             for remaining in reversed(range(run.length)):
                 left, is_last = Response.of(core.left, u), not remaining or seconds_left() <= 0
                 if nodes is not None and remaining % 2:
@@ -132,14 +163,13 @@ def priced_sweeps(
                 advance()
             multipliers = bounds.multipliers(linear, w + from_left - v)
             multipliers[is_joint] = y
-            last, point = point, PricedPoint(core, left, right, linear, multipliers)
+            yield (point := PricedPoint(core, left, right, linear, multipliers))
             distance = min(float(point.bracket.distance(budget.tol)), run.distance)
             if (fall := run.distance - distance) < 0.1 and last:
                 _check_drift(last, point)
             enough = int(run.length * distance / max(fall, 0.1)) + 2  # at the present rate
-            run = next_run(budget, run, run.length, distance)
+            last, run = point, next_run(budget, run, run.length, distance)
             run = run._replace(length=min(run.length, enough))
-    return point
 
 
 def cold_tangent(core: StableCore, rows: LinearConstraints) -> Point:
