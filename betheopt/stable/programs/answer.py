@@ -14,6 +14,7 @@ from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance
+from betheopt.stable.messages.matchings.sweeps import is_matching
 from betheopt.stable.messages.polish import certify, is_optimal, polish
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.programs.energy import OUTSIDE
@@ -125,7 +126,12 @@ class Certifier:
             is_stale = is_stalled and self._meets(self.settings, -candidate.energy)
             return self.settings.polish and is_stale and not _is_near(self.fixed, candidate)
         is_close = self._meets(self.goal, -candidate.energy)
-        return self.settings.polish if is_close else is_settled
+        is_early = self.settings.polish and self.is_newton_quick(candidate.priced)
+        return self.settings.polish if is_close else is_settled or is_early
+
+    def is_newton_quick(self, start: Point) -> bool:
+        """Whether the bound of Newton's method costs less than one more program."""
+        return is_matching(start.core)
 
     def converged(self, start: Point) -> Point:
         """The fixed point near these fields, or the nearest that Newton's method comes to it."""

@@ -110,6 +110,9 @@ class PricedCertifier(Certifier):
     def certified(self, start: Point) -> Bracket:
         return start.bracket
 
+    def is_newton_quick(self, start: Point) -> bool:
+        return False
+
     def converged(self, start: Point) -> Point:
         assert isinstance(start, PricedPoint)
         core, rows, y = start.untilted, start.rows, start.multipliers

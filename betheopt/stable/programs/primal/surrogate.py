@@ -105,7 +105,8 @@ class Minimand:
         is_cone = surrogate.is_cone
         cones, bounds = surrogate.cones.only(is_cone), surrogate.cones.only(~is_cone)
         # In these units the solver starts nearer to the tangent point, and resolves small masses.
-        self._units = [np.exp(logs / 2).clip(_LEAST_UNIT) for logs in (cones.log_z, cones.log_q)]
+        logs = np.array([cones.log_z, cones.log_q])
+        self._units = np.exp(np.maximum(logs / 2, logs)).clip(_LEAST_UNIT)
         unit, q_unit = self._units
         self._t = cp.Variable(len(unit), name="t")
         z = _rows(cones.columns, cones.signs / unit, places, x.size) @ x + cones.offsets / unit

@@ -108,8 +108,8 @@ class Term:
         working, guide = selected(self.model.reduction, start, goal, hold_parts and bool(warm))
         if not guide:
             return replace(self, working=working)
-        # From these prices, a few more sweeps mend what is local.
-        near = sweep(core, guide.left.fields.copy(), 100, DAMPING, 0.0)[0] if warm else guide
+        # From these prices, more sweeps mend what is local, and one program then often suffices.
+        near = sweep(core, guide.left.fields.copy(), 500, DAMPING, 0.0)[0] if warm else guide
         return replace(self, working=working, tangent=regauged(near, guide, working.edges))
 
     def surrogate(self, floor: float, with_cuts: bool = True) -> Surrogate:

@@ -23,6 +23,7 @@ from betheopt.stable.presolve.reduction import Reduction
 FEW_EDGES = 256  # A program of this size costs less than CVXPY's own overhead.
 _LARGEST_DROPPED = 1e-5  # An edge of a larger share would cost a program to price in later.
 _NARROW = 5.0  # Among log-weights this close together, every edge matters.
+_ROUNDS = 1, 1, 2, 4, 8, 16, 32, 1, 64, 1  # of colour refinement; a lattice takes half its width
 _STILL = 1e-10  # A belief that one more sweep would change by less has converged,
 _LEAVING = 1e-7  # unless its logit would move away from a vertex by more than this.
 
@@ -191,28 +192,29 @@ def merged(core: StableCore, feasible: Floats) -> WorkingSet | None:
     is_varied = len(np.unique(sample)) > 0.99 * len(sample)
     if is_varied or not (left.cardinalities and right.cardinalities):
         return None
-    rng, counts = np.random.default_rng(0), (-1, -1)
-    matrix = sp.vstack([left.incidence(), right.incidence()], format="csr", dtype=np.int64)
-
-    def refined(colours: Floats, neighbours: Ints | int = 0) -> tuple[Ints, Ints]:
-        """Class numbers, and a random label for each class. Sums of labels identify multisets."""
-        classes = np.unique(colours + neighbours, return_inverse=True)[1]
-        return classes, rng.integers(2**62, size=classes.max() + 1)[classes]
-
-    empties = refined(np.concatenate([left.log_empty, right.log_empty]))[1]
-    rows, row_labels = refined(empties, np.concatenate([left.ranks, -1 - right.ranks]))
-    columns, column_labels = refined(core.log_weights)
-    for _ in range(6):  # A lattice would take as many rounds as it is wide, and merge little.
-        if columns.max() >= size / 2:
+    matrix = sp.vstack([left.incidence(), right.incidence()], format="csr", dtype=np.uint64)
+    empties = np.append(left.log_empty, right.log_empty).view(np.uint64)
+    nodes = _hashed(_hashed(empties) + np.append(left.ranks, -1 - right.ranks).astype(np.uint64))
+    edges, across, classes = _hashed(core.log_weights.view(np.uint64)), matrix.T.tocsr(), 0
+    for rounds in _ROUNDS:
+        for _ in range(rounds):  # A sum of hashes identifies a multiset.
+            nodes = _hashed(nodes + matrix @ edges)
+            edges = _hashed(edges + across @ nodes)
+        last, classes = classes, len(np.unique(edges))
+        if classes > size / 2:
             break
-        if counts == (rows.max(), columns.max()):
-            _, firsts, sizes = np.unique(rows, return_index=True, return_counts=True)
-            copies = np.split(np.bincount(firsts, sizes, len(rows)), [len(left.ranks)])
+        if classes == last:
+            _, firsts, sizes = np.unique(nodes, return_index=True, return_counts=True)
+            copies = np.split(np.bincount(firsts, sizes, len(nodes)), [len(left.ranks)])
+            columns = np.unique(edges, return_inverse=True)[1]
             return WorkingSet(np.arange(size), feasible, columns, tuple(copies))
-        counts = rows.max(), columns.max()
-        rows, row_labels = refined(row_labels, matrix @ column_labels)
-        columns, column_labels = refined(column_labels, matrix.T @ row_labels)
     return None
+
+
+def _hashed(labels: Ints) -> Ints:
+    """Labels that look random, by the two multiplications of SplitMix64."""
+    labels = (labels ^ labels >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    return (labels ^ labels >> 27) * np.uint64(0x94D049BB133111EB) + np.uint64(1)
 
 
 def edges_of(side: Side, nodes: Ints) -> tuple[Ints, Ints]:
