@@ -130,7 +130,7 @@ def _is_small(model: StableModel) -> bool:
     if not (left and right) or model.layout.size > _SMALL_CELLS:
         return False
     fewer, more = sorted((len(left[2]), len(right[2])))
-    return fewer <= FEW_ROWS or np.count_nonzero(~model.forbidden) <= FEW_ROWS * more
+    return fewer <= FEW_ROWS or int(np.count_nonzero(~model.forbidden)) <= FEW_ROWS * more
 
 
 def _small(model: StableModel, marginals: bool, seconds: float) -> _Answer | None:

@@ -97,8 +97,12 @@ def best_schedule(graph: NodeGraph, rival: float, limit: float) -> Schedule | No
     An order is of use only if its recursion takes less than `rival` seconds. Annealing goes on
     while it may bring that about, and has cost less than `limit`.
     """
-    sides = [RowOrders(graph, side) for side in (0, 1) if not _opens_too_many(graph, side)]
-    traversals = _traversals(graph) if sides else []
+    size, ends = len(graph.sides), np.vstack([graph.ends, graph.ends[:, ::-1]])
+    adjacency = links(ends[:, 0], ends[:, 1], size).tocsr()
+    # Whatever the order, some cut has as many open nodes as there are linked pairs to a node.
+    if adjacency.nnz / 2 / size > math.log2(rival / STATE_SECONDS):
+        return None
+    sides, traversals = (RowOrders(graph, 0), RowOrders(graph, 1)), _traversals(adjacency)
     starts = [(rows, min(map(rows.among, traversals), key=rows.score)) for rows in sides]
     starts = [(rows, order) for rows, order in starts if rows.score(order) < _WIDEST_CUT]
     complete = len(graph.ends) == math.prod(map(len, graph.part.nodes))
@@ -118,17 +122,9 @@ def best_schedule(graph: NodeGraph, rival: float, limit: float) -> Schedule | No
     return best
 
 
-def _opens_too_many(graph: NodeGraph, side: int) -> bool:
-    """Whether some row has so many columns to share that a cut next to it must be too wide."""
-    shared = graph.degrees[graph.ends[:, 1 - side]] > 1
-    pattern = sp.csr_array((shared, tuple(graph.ends.T[[side, 1 - side]])))
-    return pattern.count_nonzero(axis=1).max() * math.log(2) > 2 * _WIDEST_CUT
-
-
-def _traversals(graph: NodeGraph) -> list[Ints]:
+def _traversals(adjacency: sp.csr_array) -> list[Ints]:
     """The nodes as given, breadth first for lattices, and depth first for trees."""
-    size, ends = len(graph.sides), np.vstack([graph.ends, graph.ends[:, ::-1]])
-    adjacency = links(ends[:, 0], ends[:, 1], size).tocsr()
+    size = adjacency.shape[0]
     breadth_first = reverse_cuthill_mckee(adjacency, symmetric_mode=True)
     # Entering the largest subtree last keeps only log(size) ancestors open.
     order, parents = breadth_first_order(adjacency, breadth_first[0])
