@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import seconds_left
 from betheopt.stable.messages.certificate import Response
 from betheopt.stable.messages.fields import LEAST_MASS, scaling
 from betheopt.stable.nodes.side import Side
@@ -82,7 +83,7 @@ class Fitter:
         misfit = np.inf
         for _ in range(_ROUNDS):
             last, (response, misfit) = misfit, self._scale(response, logits, goal)
-            if misfit <= goal or self.separate(beta, inset, response.fields):
+            if misfit <= goal or seconds_left() <= 0 or self.separate(beta, inset, response.fields):
                 return response
             if misfit > last / 2:
                 break
@@ -113,7 +114,7 @@ class Fitter:
         steps = scaling(side, logits, start.fields, slow_modes)
         trial = best = next(steps)
         for _ in range(_STEPS):
-            if trial.misfit <= goal:
+            if trial.misfit <= goal or seconds_left() <= 0:
                 return trial.response, trial.misfit
             trial = next(steps)
             best = trial if trial.objective <= best.objective + 1e-12 else best
