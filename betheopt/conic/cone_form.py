@@ -73,6 +73,12 @@ class ConeForm:
         form.scales = self.scales / units
         return form
 
+    def divided(self, unit: float) -> Self:
+        """The same problem with its objective, and so its multipliers, divided by `unit`."""
+        form = copy.copy(self)
+        form.c, form.P, form.offset = self.c / unit, self.P / unit, self.offset / unit
+        return form
+
     def relaxed(self) -> Self:
         """The same form, whose `blocks` leave out the bounds that stand for "no limit".
 
@@ -81,6 +87,21 @@ class ConeForm:
         form = copy.copy(self)
         form._binding = self._binding & (self.b < _LOOSE * self._units())
         return form if (form._binding != self._binding)[self.is_inequality].any() else self
+
+    def implied(self, variable: cp.Variable) -> Self:
+        """The form with b = inf, but in the linear rows that limit this variable by itself.
+
+        Any other variable in an inequality is put at its own bound, as for max(β) <= t <= 1/2.
+        """
+        form, others = copy.copy(self), np.delete(np.arange(len(self.c)), self.columns(variable))
+        rest, is_bound = self.A[:, others], self.is_inequality & (np.diff(self.A.indptr) == 1)
+        bounds, limits = rest[is_bound].tocoo(), np.full((2, len(others)), np.inf)  # of -x and x
+        reach = self.b[is_bound][bounds.row] / np.abs(bounds.data)
+        np.minimum.at(limits, (1 * (bounds.data > 0), bounds.col), reach)
+        form.b = self.b + rest.maximum(0) @ limits[0] - rest.minimum(0) @ limits[1]
+        form.is_equation = self.is_equation & (np.diff(rest.indptr) == 0)
+        form.b[~(form.is_equation | self.is_inequality)] = np.inf
+        return form
 
     def cost(self, x: cp.Variable) -> cp.Expression:
         """The objective, on the first entries of a variable."""

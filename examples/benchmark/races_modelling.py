@@ -110,6 +110,20 @@ def augmented_lagrangian(seen, rows, floors):
             return loss(w, seen)[0]
 
 
+def tied_bids(n):
+    """Three levels of bids, as reviewers give, which put the uncapped minimum near a face."""
+    return (np.random.default_rng(0).choice([5.0, 15.0, 30.0], (n, n // 2), p=[0.9, 0.07, 0.03]),)
+
+
+def our_fair_assignment(bids):
+    """No pair above 1/2, and a reward for the quality of the paper that is served worst."""
+    model = bo.models.contingency_table([3] * len(bids), [6] * bids.shape[1], log_weights=bids)
+    beta = model.variable()
+    worst = cp.min(cp.sum(cp.multiply(bids, beta), axis=1))
+    problem = cp.Problem(cp.Maximize(worst - bo.free_energy(model, beta)), [beta <= 0.5])
+    return problem.solve(method="bethe")
+
+
 def races():
     race = partial(Race, seconds=60, megabytes=FOUR_GB)
     for n, goal in (100, 5), (300, 2):
@@ -117,6 +131,8 @@ def races():
         yield race(job, Input(capped, n, 9), our_permanent, {"dccp": their_permanent}, goal)
     trees = Input(capped_trees, 100, 8)
     yield race("free_energy, rainbow trees on 100 vertices, 5 constraints", trees, our_trees, {})
+    job = "free_energy, table 160 x 80 with caps and a max-min term"
+    yield race(job, Input(tied_bids, 160, 12), our_fair_assignment, {})
     job, data = "log_z_bethe, 100 x 100 weights with 50 constraints", Input(observed, 100, 6)
     yield race(job, data, our_fit, {"SciPy's trust-constr on our spa": trust_constr}, 2)
     yield race(job, data, our_fit, {"augmented Lagrangian on our spa": augmented_lagrangian}, 0.5)

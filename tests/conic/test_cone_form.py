@@ -40,3 +40,12 @@ def test_points_moved_into_a_cone_and_into_its_dual_stay_there_and_make_no_obtus
         np.testing.assert_allclose(again, moved, atol=1e-12 * scale)
     x, y, z = s[:, form.cones.exponential[0]].T[:, s[:, form.cones.exponential[0, 1]] > 0]
     assert (y * np.exp(x / y) <= z + 1e-12 * scale).all()
+
+
+def test_the_implied_rows_see_through_a_bounded_variable_and_no_other():
+    x, y, free = cp.Variable(2), cp.Variable(), cp.Variable()
+    rows = [cp.max(x) <= 0.5, x[0] >= y, 2 * y >= 0.2, x[1] <= free, x[0] + y == 1, cp.norm(x) <= 1]
+    whole = ConeForm(cp.Problem(cp.Minimize(0), [*rows, cp.sum(x) == 0.7]))
+    form, A = whole.implied(x), whole.A[:, whole.columns(x)].toarray()
+    found = np.c_[A, form.b, form.is_equation][A.any(axis=1) & (form.b < np.inf)].tolist()
+    assert sorted(found) == [[-1, 0, -0.1, 0], [0, 1, 0.5, 0], [1, 0, 0.5, 0], [1, 1, 0.7, 1]]

@@ -254,3 +254,28 @@ def test_a_multiple_of_zero_leaves_the_polytope(seed):
     beta = case.model.variable()
     problem = cp.Problem(cp.Minimize(0 * bo.free_energy(case.model, beta) + case.w @ beta))
     assert problem.solve(method="bethe") == pytest.approx((case.valid @ case.w).min(), abs=1e-6)
+
+
+@pytest.mark.parametrize("cap", [lambda beta: beta <= 0.5, lambda beta: cp.max(beta) <= 0.5])
+def test_the_first_program_already_heeds_caps_and_linear_costs(cap):
+    scores = np.random.default_rng(0).beta(1, 6, (24, 12)) / 0.02
+    model = bo.models.contingency_table([3] * 24, [6] * 12)
+    beta, tilted = model.variable(), model.with_weights(log_weights=scores)
+    gain = cp.vdot(scores, beta) - bo.free_energy(model, beta)
+    problem = cp.Problem(cp.Maximize(gain), [cap(beta), cp.norm(beta[0]) <= 2])
+    expected = bo.solve(tilted, constraints=lambda beta: [beta <= 0.5]).log_z_bethe
+    assert problem.solve(method="bethe") == pytest.approx(expected, rel=2e-7)
+    assert problem.solver_stats.extra_stats["history"][0].gap < 1e-3
+
+
+def test_a_large_multiple_on_a_forced_face_scales_the_value_and_the_multipliers():
+    model = bo.models.permanent(log_weights=3 * np.random.default_rng(0).normal(size=(5, 5)))
+    beta, found = model.variable(), []
+    constraints = [cp.trace(beta) >= 3.5, cp.norm1(beta[1] - np.eye(5)[1]) <= 0]
+    objective = bo.free_energy(model, beta) + cp.norm(beta - beta.T, "fro")
+    for multiple in 1, 1e6:
+        problem = cp.Problem(cp.Minimize(multiple * objective), constraints)
+        value = problem.solve(method="bethe", warm_start=False)
+        found.append(np.array([value, constraints[0].dual_value]) / multiple)
+    assert found[1][0] == pytest.approx(found[0][0], rel=2e-7)
+    assert found[1][1] == pytest.approx(found[0][1], rel=1e-2) and found[0][1] > 0.1

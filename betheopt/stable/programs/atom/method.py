@@ -13,7 +13,7 @@ from betheopt.conic.proofs import has_descent_ray, is_infeasible
 from betheopt.conic.sequence import follow, publish_outcome, without_point
 from betheopt.conic.solvers import solver_name
 from betheopt.foundations.arrays import as_count
-from betheopt.foundations.clock import seconds_left, timed
+from betheopt.foundations.clock import check_time, seconds_left, timed
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
@@ -21,7 +21,6 @@ from betheopt.stable.presolve.recentring import HOPELESS
 from betheopt.stable.programs.atom.epigraph import atoms_in, split
 from betheopt.stable.programs.atom.linear import by_prices
 from betheopt.stable.programs.atom.optimiser import AtomTerm, EnergyTerm, Optimiser
-from betheopt.stable.programs.cuts import Cuts
 from betheopt.stable.programs.primal.engine import Unsolvable
 
 _RESTARTS = 3  # from a feasible point, after a program that was infeasible
@@ -195,6 +194,7 @@ def _no_point(optimiser: Optimiser) -> Certificate | None:
         return None
     if proof := search.refutation(excess) or _outside_the_polytopes(search):
         return proof
+    check_time()
     raise ConvergenceError("no feasible point was found, and no proof that there is none")
 
 
@@ -219,9 +219,9 @@ def _has_ray(optimiser: Optimiser) -> bool:
 
 def _polytope(term: AtomTerm, beta: cp.Expression) -> list[cp.Constraint]:
     rows = [beta >= 0, beta <= 1]
-    for fitter in term.fitters:
+    for fitter, response in zip(term.fitters, (term.tangent.left, term.tangent.right), strict=True):
         side = fitter.side
-        totals, cuts = side.incidence() @ beta, Cuts.of(side, fitter.broken.values())
+        totals, cuts = side.incidence() @ beta, fitter.cuts(response)
         rows += [totals <= side.ranks, totals >= side.ranks * ~side.optional]
         rows += [cuts.matrix @ beta <= cuts.bounds] if len(cuts.bounds) else []
     return rows

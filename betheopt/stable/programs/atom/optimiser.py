@@ -8,6 +8,7 @@ as if no entry of the optimal x were further than max(1, |x|) from ours.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, cast
 
@@ -15,7 +16,7 @@ import cvxpy as cp
 import numpy as np
 
 from betheopt.conic.cone_form import ConeForm, sense
-from betheopt.conic.internals import Solution
+from betheopt.conic.internals import Solution, is_plain_variable
 from betheopt.conic.proofs import cancelling
 from betheopt.conic.sequence import Verdict
 from betheopt.foundations.arrays import Floats, Ints
@@ -28,11 +29,14 @@ from betheopt.stable.presolve.core import StableCore
 from betheopt.stable.programs.answer import PROGRAM_COST, upper_bound
 from betheopt.stable.programs.atom.epigraph import Epigraph
 from betheopt.stable.programs.atom.expression import FreeEnergy
+from betheopt.stable.programs.atom.linear import FreeRows
 from betheopt.stable.programs.atom.splitting import fitted
 from betheopt.stable.programs.energy import OUTSIDE, tangent_plane
+from betheopt.stable.programs.pricing import Clash, PricedPoint, cold_tangent, priced_sweeps
 from betheopt.stable.programs.primal.engine import Engine, Solved
 from betheopt.stable.programs.primal.surrogate import Conjugate, Minimand, Surrogate
 from betheopt.stable.programs.primal.term import Iterate, Piece, Term
+from betheopt.stable.programs.primal.working_set import selected
 
 _LEAST_MULTIPLE = 1e-13  # A multiple of 0 leaves the domain, and this is 0 to round-off.
 _SLACK_MULTIPLE = 1e-7  # A constraint with a smaller multiplier says nothing of β.
@@ -53,23 +57,18 @@ class AtomTerm(Term):
     is_added: bool
 
     @classmethod
-    def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
-        """The term of the first program."""
+    def at(cls, epigraph: Epigraph, form: ConeForm, start: Point | Floats | None) -> Self:
+        """The term that is tangent at `start`."""
         t = int(form.columns(epigraph.t)[0])
         return cls.of(
             epigraph.model,
-            cls.warm_start(epigraph) if settings.warm_start else None,
+            start,
             multiple=max(form.c[t], _LEAST_MULTIPLE),
             epigraph=epigraph,
             columns=form.columns(epigraph.argument),
             t=t,
             is_added=not (form.A[:, [t]].nnz or form.P[:, [t]].nnz),
         )
-
-    @staticmethod
-    def warm_start(epigraph: Epigraph) -> Point | Floats:
-        """Fields or marginals near the solution, as far as the argument's current value tells."""
-        raise NotImplementedError
 
     def value(self, found: Iterate, accuracy: float | None) -> float:
         """The atom at the program's solution; to this accuracy, if one is given."""
@@ -112,19 +111,29 @@ class EnergyTerm(AtomTerm):
 
     @classmethod
     def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
-        term = super().first(epigraph, form, settings)
+        """The term of the first program."""
+        model, last, is_warm = epigraph.model, epigraph.atom.args[0].value, settings.warm_start
+        start: Point | Floats | None
+        if (
+            is_warm
+            and last is not None
+            and not model.layout.hidden
+            and contains(model, last, OUTSIDE)
+        ):
+            start = model.reduction.restrict(flat_point(model, last, "beta")).clip(0, 1)
+        else:
+            start = _priced(epigraph, form, is_warm)
+        # The prices of rows that repeat the margins may be huge, so we fit fields without them.
+        term = cls.at(
+            epigraph, form, start.bracket.marginals if isinstance(start, PricedPoint) else start
+        )
         # Under a bound of its own, F would need the value of the held edges too.
         if not (settings.working_set and term.is_added and len(term.columns) > _MANY_EDGES):
             return term
-        goal = settings.allowed_gap(term.model.core.left.ranks.sum())
-        return term.selected(term.tangent if settings.warm_start else None, goal)
-
-    @staticmethod
-    def warm_start(epigraph: Epigraph) -> Point | Floats:
-        model, last = epigraph.model, epigraph.atom.args[0].value
-        if last is not None and not model.layout.hidden and contains(model, last, OUTSIDE):
-            return model.reduction.restrict(flat_point(model, last, "beta")).clip(0, 1)
-        return _swept(model.core, model.core.log_weights)
+        goal = settings.allowed_gap(model.core.left.ranks.sum())
+        if isinstance(start, PricedPoint):
+            return replace(term, working=selected(model.reduction, start, goal, False)[0])
+        return term.selected(term.tangent if is_warm else None, goal)
 
     def variables(self, surrogate: Surrogate) -> int:
         return surrogate.size - surrogate.width
@@ -159,10 +168,12 @@ class EnergyTerm(AtomTerm):
 class LogZTerm(AtomTerm):
     """log Z_B(w) <= t. The programs hold the conjugate of the surrogate, and β is a multiplier."""
 
-    @staticmethod
-    def warm_start(epigraph: Epigraph) -> Point:
+    @classmethod
+    def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
+        """The term of the first program."""
         core = epigraph.model.core
-        return _swept(core, core.log_weights + epigraph.last)
+        w = core.log_weights + epigraph.last
+        return cls.at(epigraph, form, _swept(core, w) if settings.warm_start else None)
 
     def variables(self, surrogate: Surrogate) -> int:
         return 0
@@ -211,6 +222,25 @@ def _swept(core: StableCore, w: Floats) -> Point:
     return converge(core._replace(log_weights=w), w.copy(), _ROUGH, PROGRAM_COST)
 
 
+def _priced(epigraph: Epigraph, form: ConeForm, is_warm: bool) -> Point | None:
+    """A first tangent point that heeds the linear costs and constraints on β.
+
+    Far from the solution and near a vertex, as sharp weights are without their caps, a surrogate
+    takes a solver hundreds of iterations.
+    """
+    model, beta, core = epigraph.model, epigraph.atom.args[0], epigraph.model.core
+    if is_plain_variable(beta) and (multiple := form.c[form.columns(epigraph.t)[0]]) > 0:
+        costs = model.reduction.restrict(model.layout.padded(form.c[form.columns(beta)], 0))
+        core = core._replace(log_weights=(w := core.log_weights - costs / multiple))
+        rows = FreeRows.of(model, form.implied(beta), beta).rows
+        with suppress(Clash):
+            if len(rows.b):
+                point = priced_sweeps(core, rows, w, 0 * rows.b, _ROUGH) if is_warm else None
+                is_near = point and point.bracket.disagreement < _ROUGH**0.5
+                return point if is_near else cold_tangent(core, rows)
+    return _swept(core, core.log_weights) if is_warm else None
+
+
 class Incumbent(NamedTuple):
     """A feasible point. Mending its round-off could add `error_bound` to the objective."""
 
@@ -229,7 +259,10 @@ class Optimiser:
 
     def __init__(self, rest: cp.Problem, epigraphs: list[Epigraph], settings: Settings) -> None:
         self.rest, self.epigraphs, self.settings = rest, epigraphs, settings
-        self.form = form = ConeForm(rest)
+        form = ConeForm(rest)
+        # A large multiple of an atom costs a solver digits, so the programs count in units of it.
+        self._unit = max([1.0, *(form.c[form.columns(e.t)[0]] for e in epigraphs)])
+        self.form = form = form.divided(self._unit)
         terms = [
             (EnergyTerm if isinstance(e.atom, FreeEnergy) else LogZTerm).first(e, form, settings)
             for e in epigraphs
@@ -241,8 +274,8 @@ class Optimiser:
         if settings.warm_start and is_fit and is_linear and (fit := fitted(form, terms)):
             terms = [replace(t, tangent=point) for t, point in zip(terms, fit.points, strict=True)]
             self._near = fit.x, fit.z
-        self._usual_gap = settings.allowed_gap(size)
-        self.engine = Engine(terms, settings, self._usual_gap / 3, form.relaxed())
+        self._usual_gap = settings.allowed_gap(self._unit * size)
+        self.engine = Engine(terms, settings, settings.allowed_gap(size) / 3, form.relaxed())
         self.best: Incumbent | None = None
         self.lower, self.z = -np.inf, np.zeros(len(form.b))
         self._pricing: Sequence[Iterate] = ()  # those of the program that gave z
@@ -263,7 +296,7 @@ class Optimiser:
             objective = self._judge(solved) if solved.is_inside else np.inf
             allowed = self.settings.allowed_gap(self.best.objective if self.best else 0.0)
             if self.best:
-                self.engine.goal = min(self.engine.goal, allowed / 3)
+                self.engine.goal = min(self.engine.goal, allowed / (3 * self._unit))
             step = solved.run.step(sense(self.rest) * objective, self.gap, solved.cuts)
             is_progress = self.gap < 0.9 * narrowest or objective < lowest - allowed
             # Points may approach an atom's bound from outside, by ever shorter steps.
@@ -305,11 +338,12 @@ class Optimiser:
 
     def _judge(self, solved: Solved) -> float:
         """Update both ends of the bracket, and return the point's objective."""
-        form, x, z = self.form, solved.x[: len(self.form.c)].copy(), solved.z
+        unit, form, x, z = self._unit, self.form, solved.x[: len(self.form.c)].copy(), solved.z
         # The bounds need iterations, which are wasted while the programs still move.
         accuracy = None
         if solved.is_settled:
-            accuracy = self.settings.allowed_gap(solved.value) / (10 * len(self.terms) + 1)
+            accuracy = self.settings.allowed_gap(unit * solved.value) / unit
+            accuracy /= 10 * len(self.terms) + 1
         bound, slopes = form.lagrangian(x, z)
         bound -= slopes @ x
         error_bound, point = float(form.violations(x) @ np.abs(z)), x.copy()
@@ -323,9 +357,9 @@ class Optimiser:
             if isinstance(term, EnergyTerm):
                 point[term.columns] = iterate.beta
         bound += slopes @ x - np.abs(slopes) @ np.maximum(np.abs(x), 1)
-        if bound > self.lower:
-            self.lower, self.z, self._pricing = float(bound), z, solved.iterates
-        found = Incumbent(point, self._objective(point), 2 * error_bound, solved.iterates)
+        if unit * bound > self.lower:
+            self.lower, self.z, self._pricing = float(unit * bound), unit * z, solved.iterates
+        found = Incumbent(point, self._objective(point), 2 * unit * error_bound, solved.iterates)
         if found.objective < np.inf and found.gap(self.lower) <= self.gap:
             self.best = found
         return found.objective
