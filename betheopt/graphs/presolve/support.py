@@ -8,7 +8,8 @@ from betheopt.foundations.kernels import kernel
 from betheopt.graphs.model.flat import Flat, enqueue
 
 _ALIVE = 2**62  # the `death` of a state that is still possible
-_SEARCH_WORK = 200_000_000  # roughly, table entries read before the search gives up
+_FIRST_WORK, _SEARCH_WORK = 20_000, 30_000_000  # table entries read between restarts
+_VISIT = 10  # what a visit to a factor costs, beside its entries
 
 
 class Infeasible(Exception):
@@ -37,7 +38,10 @@ def valid_configuration(flat: Flat, preference: Floats, order: Ints | None = Non
     """
     variables = len(flat.variable_part)
     failures = np.zeros(variables, dtype=np.int64)
-    order, patience = np.arange(variables) if order is None else order, 64
+    order, patience = (
+        np.arange(variables) if order is None else order,
+        _FIRST_WORK + 8 * len(flat.leg_variable),
+    )
     while True:
         death = np.where(flat.unary > -np.inf, _ALIVE, 0)
         ranked = order[np.argsort(-failures[order], kind="stable")]
@@ -46,10 +50,9 @@ def valid_configuration(flat: Flat, preference: Floats, order: Ints | None = Non
             return np.flatnonzero(death == _ALIVE) - flat.state_start[:-1]
         if depth < 0:
             raise Infeasible("An exhaustive search finds no configuration of positive weight.")
-        work = patience * (len(death) + 100 * flat.table_size.max())
-        if work > _SEARCH_WORK or seconds_left() <= 0:
+        if patience > _SEARCH_WORK or seconds_left() <= 0:
             return None
-        patience += patience // 2
+        patience *= 2
 
 
 @kernel
@@ -58,49 +61,53 @@ def _backtrack(
 ) -> int:
     """The number of variables assigned, or -1 if no assignment exists.
 
-    `death` holds the depth at which each state was ruled out, so that it can be undone.
+    `death` holds the depth at which each state was ruled out, so that it can be undone. The
+    search stops when the work since its first failure passes `patience`.
     """
     stack, queued = flat.schedule.copy(), np.zeros(len(flat.schedule), dtype=np.bool_)
     chosen = order.copy()
-    depth, refuting = 0, False
-    while 0 <= depth < len(order) and patience > 0:
+    depth, refuting, has_failed = 0, False, False
+    while 0 <= depth < len(order) and not (refuting and patience < 0):
         variable = order[depth]
         first, last = flat.state_start[variable], flat.state_start[variable + 1]
         if refuting:
             for state in range(len(death)):
                 if death[state] > depth:
                     death[state] = _ALIVE
-            death[chosen[depth]] = depth
+            death[chosen[depth]], patience = depth, patience - len(death) // _VISIT
         best = -1
         for state in range(first, last):
             if death[state] == _ALIVE and (best < 0 or preference[state] > preference[best]):
                 best = state
         if best < 0:
-            depth, patience = depth - 1, patience - 1
+            depth -= 1
             continue
         chosen[depth] = best
         for state in range(first, last):
             if death[state] == _ALIVE and state != best:
                 death[state] = depth + 1
         pending = enqueue(flat, variable, stack, np.int64(0), queued)
-        refuting = not _revise(flat, death, depth + 1, stack, pending, queued)
+        refuting, work = _revise(flat, death, depth + 1, stack, pending, queued)
         failures[variable] += refuting
-        patience -= refuting
+        has_failed |= refuting
+        patience -= work * has_failed
         depth += not refuting
     return depth
 
 
 @kernel
-def _revise(flat: Flat, death: Ints, depth: int, stack: Ints, pending: int, queued: Mask) -> bool:
-    """Rule out unsupported states until none is left. False if a variable loses them all."""
-    consistent = True
+def _revise(
+    flat: Flat, death: Ints, depth: int, stack: Ints, pending: int, queued: Mask
+) -> tuple[bool, int]:
+    """Rule out unsupported states until none is left. Says if a variable lost all, and the work."""
+    consistent, work = True, 0
     while pending:
         pending -= 1
         factor = stack[pending]
         first, last = flat.leg_start[factor], flat.leg_start[factor + 1]
         if consistent:
             supported = _supported(flat, death, factor)
-            consistent = supported[-1]
+            consistent, work = supported[-1], work + _VISIT + flat.table_size[factor]
             for leg in range(first, last):
                 variable, slot = flat.leg_variable[leg], flat.message_start[leg]
                 for state in range(flat.state_start[variable], flat.state_start[variable + 1]):
@@ -109,7 +116,7 @@ def _revise(flat: Flat, death: Ints, depth: int, stack: Ints, pending: int, queu
                         pending = enqueue(flat, variable, stack, pending, queued)
                     slot += 1
         queued[factor] = False
-    return consistent
+    return not consistent, work
 
 
 @kernel
