@@ -142,16 +142,15 @@ class Network:
                 yield dict(zip(self.tree.sliced, states, strict=True))
 
     def _view(self, table: Floats, leaf: int, held: dict[int, int]) -> Floats:
-        """A leaf's table at the states `held`, with its axes in the order of its legs."""
-        scope = self.scopes[leaf]
-        index = tuple(slice(held[v], held[v] + 1) if v in held else slice(None) for v in scope)
-        return table[index].transpose([scope.index(v) for v in self.tree.legs[leaf]])
+        """A leaf's table at the states `held`."""
+        own = (slice(held[v], held[v] + 1) if v in held else slice(None) for v in self.scopes[leaf])
+        return table[*own] if held else table
 
     def _leaf(self, leaf: int, held: dict[int, int]) -> Tensor:
         flat, scope = self.core.flat, self.scopes[leaf]
-        logs = np.zeros(shape := self.core.cardinalities[scope])
-        if leaf < len(flat.schedule):
-            logs = flat.log_tables[flat.table_start[leaf] :][: logs.size].reshape(shape)
+        shape, is_factor = [*map(self.core.cardinalities.item, scope)], leaf < len(flat.schedule)
+        table = flat.log_tables[flat.table_start[leaf] :] if is_factor else np.zeros(shape)
+        logs = table[: math.prod(shape)].reshape(shape)
         for axis, variable in enumerate(scope):
             if self.host[variable] == leaf:
                 own = flat.unary[flat.state_start[variable] : flat.state_start[variable + 1]]
@@ -210,10 +209,7 @@ def count(core: Core) -> int:
         scopes += group.scopes.tolist()
         tables += [group.each_table[row, ...] for row in range(len(group.scopes))]
     tree = trees.search(scopes, sizes, core.order.variables, math.inf, matrices=False)
-    nodes = {
-        leaf: table.transpose([scope.index(v) for v in tree.legs[leaf]]).ravel().astype(object)
-        for leaf, (scope, table) in enumerate(zip(scopes, tables, strict=True))
-    }
+    nodes = {leaf: table.ravel().astype(object) for leaf, table in enumerate(tables)}
     for node, (a, b) in enumerate(tree.children, len(scopes)):
         legs = tree.legs
         nodes[node] = _by_matrices(legs[a], nodes.pop(a), legs[b], nodes.pop(b), legs[node], sizes)

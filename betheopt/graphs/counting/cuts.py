@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.progress import progress
 from betheopt.graphs.model.flat import Group, adjacency
@@ -53,7 +54,7 @@ def source_side(excess: Floats, tails: Ints, capacity: Floats) -> Mask:
     network = start, tails[arcs ^ 1], place[arcs ^ 1], capacity[arcs]
     height = np.empty(len(excess), dtype=np.int64)
     with progress("minimum cut", "rounds") as advance:
-        while _push_round(*network, excess, height):
+        while _push_round(*network, excess, height) and seconds_left() > 0:
             advance()
     return height == len(excess)
 

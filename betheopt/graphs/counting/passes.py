@@ -8,7 +8,6 @@ add up to 0, by Hölder's inequality (Liu and Ihler 2011).
 The table ψ of the cluster in hand is `work.joint`, with a row for each state of x.
 """
 
-import math
 from functools import partial
 from typing import NamedTuple
 
@@ -63,7 +62,7 @@ class Elimination:
     @property
     def value(self) -> float:
         """What the messages now give: log Z, the largest log-weight, or a bound."""
-        return self.constant + math.fsum(self.levels)
+        return self.constant + float(self.levels.sum())
 
     def upward(self) -> float:
         """Send every message, and return `value`."""
@@ -123,7 +122,7 @@ def _align(tree: BucketTree, message: int, table: int, work: Scratch) -> tuple[i
     return blocks, length
 
 
-@leaf_kernel
+@inlined
 def add_up(tree: BucketTree, cluster: int, values: Floats, work: Scratch) -> int:
     """Put the sum of the cluster's log-tables in `work.joint`, and return its size."""
     first, blocks, length = tree.term_start[cluster], 0, 0
@@ -138,7 +137,7 @@ def add_up(tree: BucketTree, cluster: int, values: Floats, work: Scratch) -> int
     return blocks * length
 
 
-@leaf_kernel
+@inlined
 def project(tree: BucketTree, cluster: int, table: int, beliefs: Floats, work: Scratch) -> None:
     """Store the marginal of `work.joint` on the scope of one of the cluster's terms."""
     blocks, length = _align(tree, tree.first_message + 2 * cluster, table, work)
@@ -230,7 +229,7 @@ def _to_belief(
     to_chances(joint)
 
 
-@leaf_kernel
+@inlined
 def locate(tree: BucketTree, table: int, variable: int, states: Ints, places: Ints) -> int:
     """Set `places` to a table's entry for each column of `states`, but with state 0 of `variable`.
 
@@ -249,7 +248,7 @@ def locate(tree: BucketTree, table: int, variable: int, states: Ints, places: In
     return step
 
 
-@leaf_kernel
+@inlined
 def lowered(message: Floats) -> float:
     """Subtract a message's largest entry from it, and return that entry."""
     level = largest(message)
@@ -258,7 +257,7 @@ def lowered(message: Floats) -> float:
     return level if level > LOWEST else -np.inf
 
 
-@leaf_kernel
+@inlined
 def send(tree: BucketTree, cluster: int, values: Floats, weight: float, work: Scratch) -> float:
     """Compute a cluster's message, and return its level."""
     message = values[span(tree, tree.first_message + 2 * cluster, tree.value_start)]
@@ -266,7 +265,7 @@ def send(tree: BucketTree, cluster: int, values: Floats, weight: float, work: Sc
     return lowered(message)
 
 
-@leaf_kernel
+@inlined
 def believe(
     tree: BucketTree, cluster: int, values: Floats, weight: float, beliefs: Floats, work: Scratch
 ) -> int:
@@ -281,7 +280,7 @@ def believe(
     return len(joint)
 
 
-@leaf_kernel
+@inlined
 def hand_down(tree: BucketTree, cluster: int, beliefs: Floats, factors: int, work: Scratch) -> None:
     """Project `work.joint` on the variable, the incoming messages, and the first `factors`."""
     for table in tree.terms[tree.term_start[cluster] : tree.term_start[cluster + 1]]:

@@ -7,7 +7,8 @@ states in turn. Costs are in nanoseconds of a nominal core, so no choice depends
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ class ContractionTree(NamedTuple):
 
     Attributes:
         children: The pair for each node that is not a leaf.
-        legs: The variables of each node's table, with those that are summed soonest first.
+        legs: The variables of each node's table, with those that are summed soonest first
+            unless the node is a leaf.
         sliced: The variables to hold at each state in turn.
         cost: The nanoseconds that all slices take.
     """
@@ -55,12 +57,16 @@ def step_cost(products: float, entries: float, matrices: bool) -> float:
     return 0.5 * min(products, 5 * entries + products / 16 if matrices else products) + entries / 4
 
 
-def _along(scopes: Sequence[Sequence[int]], sizes: Ints, order: Ints) -> _Nodes:
+def _along(scopes: Sequence[Sequence[int]], sizes: Ints, order: Ints, matrices: bool) -> _Nodes:
     """The tree that joins the tables of each bucket in turn, the smallest first."""
     step_of, states = np.argsort(order).tolist(), sizes.astype(float).tolist()
+
+    def count(variables: Iterable[int]) -> float:
+        return math.prod(map(states.__getitem__, variables), start=1.0)
+
     total = Counter(variable for scope in scopes for variable in scope)
     held = [dict.fromkeys(scope, 1) for scope in scopes]  # how many leaves below have each leg
-    entries = [math.prod(map(states.__getitem__, scope)) for scope in scopes]
+    entries = [*map(count, scopes)]
     children, costs = [(-1, -1)] * len(scopes), [0.0] * len(scopes)
     buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
     for leaf, scope in enumerate(scopes):
@@ -71,17 +77,18 @@ def _along(scopes: Sequence[Sequence[int]], sizes: Ints, order: Ints) -> _Nodes:
         node, *others = sorted(bucket, key=entries.__getitem__)
         for other in others:
             both = held[node] | {v: held[node].get(v, 0) + k for v, k in held[other].items()}
-            held.append({v: count for v, count in both.items() if count < total[v]})
-            entries.append(math.prod(map(states.__getitem__, held[-1])))
+            held.append({v: k for v, k in both.items() if k < total[v]})
+            entries.append(count(held[-1]))
             children.append((node, other))
-            costs.append(math.prod(map(states.__getitem__, both)))
+            touched = entries[-1] + entries[node] + entries[other]
+            costs.append(step_cost(count(both), touched, matrices))
             node = len(held) - 1
         later = (step_of[v] for v in held[node] if step_of[v] > step)
         if step < len(order):
             buckets[min(later, default=-1)].append(node)
     legs = np.zeros((len(held), 1 + _MOST_LEGS), dtype=np.uint32)
-    for node, own in enumerate(held):
-        legs[node, : 1 + len(own)] = len(own), *own
+    legs[:, 0] = [*map(len, held)]
+    legs[:, 1:][np.arange(_MOST_LEGS) < legs[:, :1]] = [*chain.from_iterable(held)]
     return _Nodes(np.array(children), legs, np.array(entries, float), np.array(costs, float))
 
 
@@ -105,10 +112,7 @@ def search(
         max_kept: The most entries in all tables together, for a caller who keeps them.
         matrices: Whether matrix products apply, as they do to sums but not to maxima.
     """
-    best, states = _along(scopes, sizes, order), sizes.astype(float)
-    for node in range(len(scopes), len(best.costs)):
-        touched = best.entries[node] + best.entries[best.children[node]].sum()
-        best.costs[node] = step_cost(best.costs[node], touched, matrices)
+    best, states = _along(scopes, sizes, order, matrices), sizes.astype(float)
     stream, sweeps = np.zeros(1, dtype=np.uint64), 32
     spent = sweeps * len(scopes) * _ROTATION_COST / 4
     # Each round is twice as long as the last, so it costs about what has been spent so far.
@@ -118,8 +122,24 @@ def search(
         spent += _VISIT_COST * sweeps * len(scopes)
         best = min(best, nodes, key=lambda tree: tree.costs.sum())
         sweeps *= 2
-    children, legs = _in_postorder(best, len(scopes))
-    return _sliced(children, legs, sizes, budget, max_table, max_kept, matrices)
+    children, legs = _in_postorder(best, leaves := len(scopes))
+    entries, work, sliced = best.entries, best.costs.sum(), list[int]()
+    while True:  # Slice the variable that shrinks the largest tables most, until they fit.
+        cost = (STEP_COST * leaves + 3 * entries[:leaves].sum() + work) * sizes[sliced].prod(
+            dtype=float
+        )
+        fits = entries[leaves:].max() <= max_table and entries[leaves:].sum() <= max_kept
+        if fits or cost > budget:
+            return ContractionTree(children, legs, sliced, float(cost))
+        gains = np.zeros(len(states))
+        for own in map(list, legs[leaves:]):
+            gains[own] += states[own].prod()
+        sliced.append(int(np.argmax(gains * (states > 1))))
+        states[sliced[-1]] = 1
+        entries, work = np.array([states[[*own]].prod() for own in legs]), 0.0
+        for node, (a, b) in enumerate(children, leaves):
+            products = states[[*{*legs[a], *legs[b]}]].prod()
+            work += step_cost(products, entries[node] + entries[a] + entries[b], matrices)
 
 
 def _in_postorder(
@@ -132,40 +152,12 @@ def _in_postorder(
             inner.append(node)
             stack += pairs[node]
     number = {node: new for new, node in enumerate([*range(leaves), *reversed(inner)])}
-    legs = [nodes.legs[node, 1 : 1 + nodes.legs[node, 0]].tolist() for node in number]
+    rows = nodes.legs[[*number], : 1 + nodes.legs[:, 0].max()].tolist()
+    legs = [tuple(row[1 : 1 + row[0]]) for row in rows]
     children = [(number[pairs[node][0]], number[pairs[node][1]]) for node in reversed(inner)]
     summed = {v: (step, v) for step, (a, b) in enumerate(children) for v in legs[a] + legs[b]}
-    return children, [tuple(sorted(own, key=summed.__getitem__)) for own in legs]
-
-
-def _sliced(
-    children: list[tuple[int, int]],
-    legs: list[tuple[int, ...]],
-    sizes: Ints,
-    budget: float,
-    max_table: float,
-    max_kept: float,
-    matrices: bool,
-) -> ContractionTree:
-    """Slice the variable that shrinks the largest tables most, until they fit or cost too much."""
-    states, leaves = sizes.astype(float).tolist(), len(children) + 1
-    sliced: list[int] = []
-    while True:
-        entries = [math.prod(map(states.__getitem__, own)) for own in legs]
-        cost = STEP_COST * leaves + 3 * sum(entries[:leaves])
-        for node, (a, b) in enumerate(children, leaves):
-            products = math.prod(map(states.__getitem__, {*legs[a], *legs[b]}))
-            touched = entries[node] + entries[a] + entries[b]
-            cost += step_cost(float(products), float(touched), matrices)
-        cost *= math.prod(sizes[sliced].tolist())
-        peak = max(entries[leaves:])
-        if cost > budget or (peak <= max_table and sum(entries[leaves:]) <= max_kept):
-            return ContractionTree(children, legs, sliced, cost)
-        gains = np.zeros(len(states))
-        for own, size in zip(legs[leaves:], entries[leaves:], strict=True):
-            gains[list(own)] += size
-        sliced.append(int(np.argmax(gains * (np.array(states) > 1))))
-        states[sliced[-1]] = 1
+    legs[leaves:] = [tuple(sorted(own, key=summed.__getitem__)) for own in legs[leaves:]]
+    return children, legs
 
 
 @kernel

@@ -16,11 +16,17 @@ from betheopt.graphs.counting.contraction import MAX_TABLE
 from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
-from betheopt.graphs.messages.beliefs import reweighted, upper_bound
-from betheopt.graphs.messages.multistart import Multistart
+from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, reweighted, upper_bound
+from betheopt.graphs.messages.multistart import SWEEPS, Multistart
 from betheopt.graphs.messages.propagation import propagate
 from betheopt.graphs.messages.result import FOREST, bound_theorem
-from betheopt.graphs.messages.starts import heavy_states, mean_field, point_mass
+from betheopt.graphs.messages.starts import (
+    extreme_states,
+    heavy_states,
+    leaning_to,
+    mean_field,
+    point_mass,
+)
 from betheopt.graphs.messages.updates import log_beliefs
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import Core, presolved
@@ -30,7 +36,8 @@ EXACT_SECONDS = 2.0  # By default, an exact sum that takes this long is worth wa
 _QUICK_SECONDS = 0.3
 _LOWER_SHARE = 0.3  # of the time
 _MEAN_FIELD_COST = 3_000  # nominal nanoseconds for one table entry, from a few starts
-_SWEEPS, _SWEEP_WORK = 3_000, 200_000_000  # for Z_B, and the entries for the reweighted messages
+_SWEEP_WORK = 200_000_000  # table entries, for the reweighted messages
+_SETTLED = 1e-6  # The error in Z_B is of second order in that of the messages.
 _MAX_COLD_ENTRIES, _MAX_STARTED_ENTRIES = 25_000, 250_000  # in the reweighted cone program
 EXACT = "variable elimination, which is exact"
 REWEIGHTED = "the dual of the tree-reweighted free energy (Wainwright, Jaakkola and Willsky 2005)"
@@ -90,16 +97,20 @@ def bracket(
     buckets, value = mini_buckets(core, room, (1 - _LOWER_SHARE) * budget, fill)
     low = high = value, EXACT
     if buckets.tree.split.any() and value > -math.inf:
-        low, high = lower_end(core, buckets, _LOWER_SHARE * budget), (value, MINI_BUCKETS)
+        low = lower_end(core, buckets, _LOWER_SHARE * budget, patient=max_seconds is None)
+        high = value, MINI_BUCKETS
     return low, (_reweighted_bound(core), REWEIGHTED) if upper == "reweighted" else high
 
 
-def lower_end(core: Core, buckets: Elimination, budget: float) -> Bound:
-    """The best lower bound found, with the tightened mini-buckets as a guide."""
+def lower_end(core: Core, buckets: Elimination, budget: float, patient: bool = False) -> Bound:
+    """The best lower bound found, with the tightened mini-buckets as a guide.
+
+    If `patient` is set, the search for Z_B is that of `spa`, whatever the budget.
+    """
     found = [(-math.inf, "the search found no configuration of positive weight")]
     beliefs = None
     if theorem := bound_theorem(core):
-        point = Multistart(core, Settings(tol=1e-10), _SWEEPS).point
+        point = _bethe_point(core, buckets, math.inf if patient else budget)
         if point.violation.max(initial=0) <= 1e-9:
             found.append((point.value(core), f"Z_B, as {theorem}"))
             if round_cost(buckets.tree) > budget:
@@ -113,6 +124,15 @@ def lower_end(core: Core, buckets: Elimination, budget: float) -> Bound:
         rounds = ascend(Elimination(core.flat, tree), start)
         found.append((until_settled(rounds, tree, budget / len(starts)), MEAN_FIELD))
     return max(found, key=lambda bound: bound[0])
+
+
+def _bethe_point(core: Core, buckets: Elimination, budget: float) -> BeliefPoint:
+    """The best of many runs of sweeps if there is time, and else one from a heavy configuration."""
+    if (sweeps := budget / (core.size + 1)) > SWEEPS / 4:  # An entry takes about a nanosecond.
+        return Multistart(core, Settings(tol=_SETTLED), SWEEPS // 4).point
+    states = max([buckets.decode(), *extreme_states(core)], key=core.log_weight)
+    start = leaning_to(core, states, core.magnitude)[core.message_state]
+    return at_messages(core, propagate(core, start, _SETTLED, max(int(sweeps), 20)).messages)
 
 
 def _starts(core: Core, buckets: Elimination, beliefs: Floats, budget: float) -> list[Floats]:

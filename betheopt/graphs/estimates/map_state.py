@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from betheopt.foundations.arrays import Ints
-from betheopt.foundations.clock import checked_seconds
+from betheopt.foundations.clock import check_time, checked_seconds
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
 from betheopt.foundations.ordering import other_orders
 from betheopt.foundations.progress import progress
@@ -38,6 +38,7 @@ _ROUNDS = 2  # of max-product, between configurations
 _EDGE_COST, _STATE_COST, _ENTRY_COST, _CUT_COST = 400.0, 70.0, 0.3, 3e4  # nominal nanoseconds
 _SUM_ERROR = 1e-13  # relative, in a sum of log-weights
 _STALLED = 0.05  # a share of the gap that is not worth another cycle
+_NEAR, _LEAST_SHARE = 1e-3, 0.2  # Nor is this gap for each variable, after this share of the time.
 _SMALL = 0.02  # the share of the budget below which a cycle leaves time for mini-buckets
 
 
@@ -82,6 +83,7 @@ def map_state(
         core = presolved(model)
         quick = exact or core.size <= _CUT_RATE * seconds
         states = cut_states(core) if quick else None
+        check_time()  # A cut that the clock has stopped is not the least.
         if states is None:
             states = heaviest(core, seconds)
         if states is None and exact:
@@ -169,18 +171,23 @@ def _closed(weight: float, upper: float) -> bool:
 
 
 def _by_moves(core: Core, best: Ints, upper: float, cycles: int, hasty: bool) -> tuple[Ints, float]:
-    """Expand each configuration that max-product suggests, and keep the best patches of all."""
+    """Keep the best patches of what max-product suggests. Expansions help where that stalls."""
     edges, rng, weight = edges_of(core), np.random.default_rng(0), core.log_weight(best)
+    stalls = 0
     with progress("max-product", "cycles", cycles) as advance:
         for cycle, (states, bound) in zip(range(cycles), max_product(edges, _ROUNDS), strict=False):
-            lighter, best = sorted((best, expanded(edges, states, rng)), key=core.log_weight)
+            offer = expanded(edges, states, rng) if stalls else states
+            lighter, best = sorted((best, offer), key=core.log_weight)
             best, upper = fused(edges, best, lighter), min(upper, core.flat.constant + bound)
             before, weight = weight, core.log_weight(best)
-            stalled = cycle >= _SMALL * cycles and weight - before < _STALLED * (upper - weight)
-            if (hasty and stalled) or _closed(weight, upper):
+            if _closed(weight, upper):
+                return best, upper
+            stalls = stalls + 1 if weight - before < _STALLED * (upper - weight) else 0
+            is_enough = stalls > 1 or upper - weight < _NEAR * len(best)
+            if hasty and is_enough and cycle >= _LEAST_SHARE * cycles:
                 break
             advance()
-    return expanded(edges, best, rng) if weight > before else best, upper
+    return expanded(edges, best, rng), upper
 
 
 def _by_mini_buckets(core: Core, budget: float) -> tuple[Ints, float]:

@@ -19,7 +19,7 @@ from scipy.special import entr
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.clock import check_time
-from betheopt.foundations.kernels import leaf_kernel
+from betheopt.foundations.kernels import inlined, leaf_kernel
 from betheopt.foundations.ordering import other_orders
 from betheopt.foundations.progress import progress
 from betheopt.graphs.counting.buckets import BucketTree, bucket_tree
@@ -197,7 +197,7 @@ def _entropy(joint: Floats, rest: Floats) -> float:
     return total(joint)
 
 
-@leaf_kernel
+@inlined
 def _match(
     tree: BucketTree,
     first: int,
@@ -289,7 +289,7 @@ def _upward(
             levels[cluster] = lowered(message)
 
 
-@leaf_kernel
+@inlined
 def _improve(
     tree: BucketTree,
     first: int,

@@ -12,7 +12,7 @@ import numpy as np
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, offsets, owners
 from betheopt.foundations.clock import check_time
-from betheopt.foundations.kernels import kernel, leaf_kernel
+from betheopt.foundations.kernels import inlined, kernel, leaf_kernel
 from betheopt.foundations.montecarlo.particles import DEGENERATE, resampling_step, uniform
 from betheopt.foundations.montecarlo.sampler import Islands, Proposal
 from betheopt.graphs.counting.buckets import BucketTree
@@ -77,7 +77,7 @@ def _population(sizes: Ints, seeds: Ints, size: int) -> Population:
     )
 
 
-@leaf_kernel
+@inlined
 def _score(
     tree: BucketTree, values: Floats, tables: Ints, variable: int, particles: Population
 ) -> None:
@@ -117,7 +117,7 @@ def _choose(totals: Floats, parents: Ints, states: Ints, masses: Floats, stream:
             states[particle] += row[np.uint64(parents[particle])] <= masses[particle]
 
 
-@kernel
+@inlined
 def _reweigh(particles: Population, rows: Ints) -> None:
     """Add `particles.logs` to the log-weights. Islands that degenerate resample these variables."""
     size = len(particles.weights) // len(particles.log_z)
@@ -128,10 +128,9 @@ def _reweigh(particles: Population, rows: Ints) -> None:
         particles.log_z[island] += log_mean
         if variance > DEGENERATE:
             particles.variance[island] += variance
-            moved = np.flatnonzero(parents != np.arange(size))
             for variable in rows:
                 row = particles.states[variable, own]
-                for child in moved:
+                for child in range(size):
                     row[child] = row[parents[child]]
         for particle in range(size):
             parents[particle] += island * size

@@ -7,7 +7,8 @@ from scipy.special import entr
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
-from betheopt.foundations.kernels import leaf_kernel
+from betheopt.foundations.clock import seconds_left
+from betheopt.foundations.kernels import inlined, leaf_kernel
 from betheopt.foundations.progress import progress
 from betheopt.graphs.counting.cuts import heaviest_by_cut
 from betheopt.graphs.counting.elimination import heaviest
@@ -147,7 +148,7 @@ def point_mass(core: Core, states: Ints) -> Floats:
 def _ascend(flat: Flat, beliefs: Floats, greedy: bool) -> None:
     with progress("mean field", "sweeps") as advance:
         for _ in range(_MEAN_FIELD_SWEEPS):
-            if _sweep(flat, beliefs, flat.unary.copy(), greedy) < 1e-5:
+            if _sweep(flat, beliefs, flat.unary.copy(), greedy) < 1e-5 or seconds_left() <= 0:
                 return
             advance()
 
@@ -168,7 +169,7 @@ def _sweep(flat: Flat, beliefs: Floats, scores: Floats, greedy: bool) -> float:
     return moved
 
 
-@leaf_kernel
+@inlined
 def _add_expectations(flat: Flat, legs: Ints, beliefs: Floats, scores: Floats) -> None:
     """Add E[log f_a | x_i] to the score of x_i, for each leg that joins a to i."""
     for own in legs:

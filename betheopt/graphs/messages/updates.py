@@ -12,7 +12,7 @@ import numpy as np
 
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
-from betheopt.foundations.kernels import kernel, leaf_kernel, vector_leaf_kernel
+from betheopt.foundations.kernels import inlined, kernel, leaf_kernel, vector_leaf_kernel
 from betheopt.graphs.counting.passes import exp_below_peak, total, vector_inlined
 from betheopt.graphs.model.flat import Flat
 
@@ -71,7 +71,7 @@ def _respond_all(flat: Flat, cavities: Floats, messages: Floats, work: Floats) -
         _respond(flat, factor, cavities[base:], messages[base:], work[0])
 
 
-@leaf_kernel
+@inlined
 def _respond(flat: Flat, factor: int, cavities: Floats, out: Floats, joint: Floats) -> None:
     first, last = flat.leg_start[factor], flat.leg_start[factor + 1]
     base = flat.message_start[first]
@@ -116,7 +116,7 @@ def _respond_pair(
     return accurate
 
 
-@leaf_kernel
+@inlined
 def log_joint(flat: Flat, factor: int, cavities: Floats, joint: Floats) -> None:
     """The factor's log-table plus its cavities, which start at `cavities[0]`."""
     inner = size = flat.table_size[factor]
