@@ -168,10 +168,10 @@ def _chosen(model: StableModel, observed: Any, name: str) -> Mask:
     is_list = not is_pandas(observed, "Series") and np.ndim(observed) == 1
     if isinstance(layout, Dense | Sparse) and is_list and len(observed) == layout.matrix_shape[0]:
         columns, width = as_floats(observed, name), layout.matrix_shape[1]
-        if len(observed) != layout.size or not np.isin(columns, (0, 1)).all():
+        if len(observed) != layout.shown or not np.isin(columns, (0, 1)).all():
             is_column = (columns >= -1) & (columns < width) & (columns == np.floor(columns))
             refuse(~is_column, name, f"must be a column from 0 to {width - 1}, or -1", columns)
-            rows, observed = np.flatnonzero(columns >= 0), np.zeros(layout.size)
+            rows, observed = np.flatnonzero(columns >= 0), np.zeros(layout.shown)
             if isinstance(layout, Dense):
                 observed[rows * width + columns[rows].astype(int)] = 1
             else:

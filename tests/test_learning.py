@@ -75,3 +75,10 @@ def test_the_verb_may_be_any_function_that_gives_marginals():
     assert [likelihood(w)[0], likelihood(w)[0]] == pytest.approx([np.log(0.75)] * 2)
     with pytest.raises(bo.ModelError, match="must give marginals"):
         bo.log_likelihood(model, [[0]], bo.estimate)(w)
+
+
+def test_an_assignment_gives_its_tables_chances_that_sum_to_one():
+    model = bo.models.assignment(np.ones((3, 2)), rows=1, cols=(0, 3))
+    w = np.random.default_rng(0).normal(size=(3, 2))
+    logs = [bo.log_likelihood(model, [list(x)], bo.exact)(w)[0] for x in np.ndindex(2, 2, 2)]
+    assert np.exp(logs).sum() == pytest.approx(1)

@@ -1,5 +1,6 @@
 """The sum-product algorithm on many models in one compiled call, on all the cores."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +39,10 @@ class SweptGroup(NamedTuple):
     swept: Swept
     is_done: Mask
 
+    @property
+    def marginals(self) -> Floats:
+        return self.swept.by_edge[:, 0, : math.prod(self.shape)].reshape(-1, *self.shape)
+
     def result(self, k: int, model: StableModel) -> StableResult:
         """The result of the group's k-th model. It has no time of its own."""
         bracket, sweeps = self.swept.bracket(k), int(self.swept.summaries[k, SWEEPS])
@@ -67,9 +72,9 @@ def swept_groups(stack: Stack, settings: Settings, in_parallel: bool) -> Iterato
 
 
 def is_plain_matching(model: StableModel) -> bool:
-    """Whether a model is a matching whose edges run row by row, with none fixed by the user."""
-    is_conditioned = np.count_nonzero(model.forced) or np.count_nonzero(model.excluded)
-    return bool(model.layout.size and not is_conditioned and row_structure(unreduced(model)))
+    """Whether a model is a matching whose edges run row by row, with none fixed or hidden."""
+    fixed = np.count_nonzero(model.forced) + np.count_nonzero(model.excluded) + model.layout.hidden
+    return bool(model.layout.size and not fixed and row_structure(unreduced(model)))
 
 
 def _sweep(
@@ -83,6 +88,7 @@ def _sweep(
         model = model.with_weights(log_weights=np.where(w[0] == -np.inf, -np.inf, 0.0))
         if model.witness or not len((reduction := model.reduction).free):
             return
+        w = np.pad(w, [(0, 0), (0, model.layout.hidden)])
         is_valid = np.where(w[0] == -np.inf, w == -np.inf, np.abs(w) < WIDE).all(axis=1)
         core, w = model.core, np.where(is_valid[:, None], w, 0.0)
         constants = reduction.log_constant + w[:, reduction.fixed_ones].sum(axis=1)

@@ -52,18 +52,19 @@ def solve_many(
 
     Args:
         models: Models, or arrays of weights: a list, or one array stacked along its first axis.
-        verb: `bo.solve`, `bo.spa`, `bo.exact` or any other function of a model.
+        verb: `bo.solve`, `bo.spa`, `bo.exact`, `bo.true_marginals` or any function of a model.
         n_jobs: The number of workers, as in joblib.
         log_weights: Arrays of log-weights, in place of `models`. -inf forbids an edge.
         like: The model whose weights the arrays replace. By default they give permanents.
         mask: For a stack of matrices, False at the cells that are padding. They are forbidden, and
             in a permanent or a matching, a row or column that is all padding is left out.
         **options: Passed on to the verb. Those of every verb are typed; for the options of a
-            function of your own, a type checker wants `functools.partial`.
+            function of your own, a type checker wants `functools.partial`. A generator as `rng`
+            gives each model a stream of its own, whereas a seed is the same for all.
 
     Returns:
         A sequence with a result for each model, or its exception if it failed. It also has
-        `log_z_bethe` and `marginals` as arrays. Results do not keep their `problem`.
+        `log_z_bethe`, `marginals` and `stderr` as arrays. Results do not keep their `problem`.
 
     Raises:
         ModelError: If the arrays do not form a stack, or the mask does not fit it.
@@ -112,21 +113,24 @@ def _run_all(
     shares = verb in (solve, spa) and options.keys() <= _SHARED_OPTIONS
     shares = shares and isinstance(options.get("warm_start", True), bool)
     waiting = deque(_runs(stack, places, _UNION_EDGES if shares else 1))
+    rng = options.get("rng")
     results: list[Any] = []
     workers, began, total = joblib.effective_n_jobs(n_jobs), time.perf_counter(), len(places)
     with progress("models", "models", total) as advance:
 
-        def job(run: Ints) -> Any:
+        def job(run: Ints) -> tuple[Any, ...]:
             advance(len(run))
-            return joblib.delayed(_run)(stack.part(run), verb, options)
+            # Workers would each get a copy of one generator, and draw the same numbers.
+            own = {"rng": rng.spawn(1)[0]} if isinstance(rng, np.random.Generator) else {}
+            return stack.part(run), verb, options | own
 
         while waiting and is_local:  # until the rest would repay the start of local workers
             spent, done = time.perf_counter() - began, len(results)
             if workers > 1 and spent > _START_UP * max(1 / 4, 2 * done / (total - done)):
                 break
-            results += _run(stack.part(run := waiting.popleft()), verb, options)
-            advance(len(run))
-        sent = joblib.Parallel(n_jobs, max_nbytes=None)(map(job, waiting)) if waiting else []
+            results += _run(*job(waiting.popleft()))
+        jobs = (joblib.delayed(_run)(*job(run)) for run in waiting)
+        sent = joblib.Parallel(n_jobs, max_nbytes=None)(jobs) if waiting else []
     return list(chain(results, *sent))
 
 

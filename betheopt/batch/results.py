@@ -72,15 +72,14 @@ class Results(Summary, Sequence[Any]):
 
         Smaller models are padded with zeros, and an infeasible model has only zeros.
         """
-        pieces = [(g.places, g.swept.by_edge[:, 0].reshape(-1, *g.shape)) for g in self._groups]
-        pieces += [(np.array([k]), _as_array(result)[None]) for k, result in self._successes()]
-        shapes = {piece.shape[1:] for _, piece in pieces} or {np.shape(self._stack.items)[1:]}
-        if len(set(map(len, shapes))) > 1:
-            raise ModelError(f"marginals of the shapes {sorted(shapes)} do not form one stack")
-        stacked = np.zeros((len(self), *np.max(list(shapes), axis=0)))
-        for places, piece in pieces:
-            stacked[(places, *map(slice, piece.shape[1:]))] = piece
-        return stacked
+        return self._stacked("marginals", [(g.places, g.marginals) for g in self._groups])
+
+    @cached_property
+    def stderr(self) -> Floats:
+        """The standard errors of the marginals of `bo.true_marginals`, laid out alike."""
+        if self._groups:
+            raise ModelError("these results have no stderr")
+        return self._stacked("stderr", [])
 
     @cached_property
     def covariance(self) -> LinearOperator:
@@ -115,6 +114,16 @@ class Results(Summary, Sequence[Any]):
         for place in failures[:1]:
             yield f"  model {place}: {self[place]!r}"
 
+    def _stacked(self, name: str, pieces: list[tuple[Any, Floats]]) -> Floats:
+        pieces += [([k], _as_array(result, name)[None]) for k, result in self._successes()]
+        shapes = {piece.shape[1:] for _, piece in pieces} or {np.shape(self._stack.items)[1:]}
+        if len(set(map(len, shapes))) > 1:
+            raise ModelError(f"{name} of the shapes {sorted(shapes)} do not form one stack")
+        stacked: Any = np.zeros((len(self), *np.max(list(shapes), axis=0)))
+        for places, piece in pieces:
+            stacked[(places, *map(slice, piece.shape[1:]))] = piece
+        return stacked
+
     def _successes(self) -> Iterator[tuple[int, Any]]:
         """The results that are in no group."""
         for place, result in self._others.items():
@@ -142,14 +151,14 @@ def _read(result: Any, name: str) -> Any:
     return getattr(result, name)
 
 
-def _as_array(result: Any) -> Floats:
-    model, marginals = getattr(result, "model", None), _read(result, "marginals")
+def _as_array(result: Any, name: str) -> Floats:
+    model, marginals = getattr(result, "model", None), _read(result, name)
     if isinstance(model, StableModel):
         if model.witness or getattr(result, "status", None) == "infeasible":
             return np.zeros(model.layout.shape)
         if marginals is None:
             raise ModelError("these results have no marginals; give bo.exact marginals=True")
-        return _read(result, "edge_marginals").reshape(model.layout.shape)
+        return _read(result, f"edge_{name}").reshape(model.layout.shape)
     if not isinstance(marginals, np.ndarray):
-        raise ModelError("these results have no arrays of marginals; read them one by one")
+        raise ModelError(f"these results have no arrays of {name}; read them one by one")
     return marginals

@@ -100,9 +100,8 @@ class Stack:
             return None
         if like is None:
             return permanent(log_weights=np.zeros(items.shape[1:]))
-        if not isinstance(like, StableModel) or like.layout.hidden:
-            return None
-        return like if items.shape[1:] in (like.layout.shape, (like.layout.size,)) else None
+        shapes = (like.layout.shape, (like.layout.shown,)) if isinstance(like, StableModel) else ()
+        return like if items.shape[1:] in shapes else None
 
     def log_weights(self) -> Floats:
         """One row for each model, unchecked."""

@@ -42,15 +42,18 @@ class Options(ProgramOptions, total=False):
 
     accelerate: bool
     accuracy: float | None
+    atol: float
     bethe: Result | None
     cells: int | None
     constraints: Callable[[Any], Constraints] | None
+    count: int
     damping: float | None
     exact: bool
     marginals: bool
     max_particles: float | None
     max_table: int | None
-    method: Method
+    method: Method | Literal["exact", "chain"] | None
+    query: Sequence[Any] | None
     rng: Seed
     rtol: float
     size: int

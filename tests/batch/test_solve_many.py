@@ -1,4 +1,5 @@
 import pickle
+from copy import deepcopy
 
 import joblib
 import numpy as np
@@ -18,6 +19,7 @@ LIKES = {
     "matching": matching(np.ones((4, 4)), 0.2, [0, 1, 2, 3]),
     "table": contingency_table([2] * 4, [2] * 4),
     "table with a full row": contingency_table([4, 2, 1, 1], [2] * 4),
+    "assignment": bo.models.assignment(np.ones((4, 4)), rows=2, cols=(0, 3)),
     "conditioned": permanent(np.ones((4, 4))).condition({(0, 0): 0}),
 }
 
@@ -121,6 +123,25 @@ def test_any_verb_takes_its_options():
     results = bo.solve_many(np.ones((1, 4, 4)), bo.exact, like=LIKES["table"], marginals=True)
     assert results[0].count == 90
     np.testing.assert_allclose(results.marginals, 0.5)
+
+
+def test_true_marginals_stack_with_their_errors():
+    exact = bo.solve_many(STACK[:3], bo.true_marginals)
+    np.testing.assert_allclose(exact.marginals[2], bo.exact(permanent(STACK[2]), True).marginals)
+    sampled = bo.solve_many(STACK[:3], bo.true_marginals, method="chain", atol=0.02)
+    assert not exact.stderr.any() and 0 < sampled.stderr.min() <= sampled.stderr.max() <= 0.02
+    assert (np.abs(sampled.marginals - exact.marginals) < 5 * sampled.stderr).all()
+    with pytest.raises(bo.ModelError, match="no stderr"):
+        _ = bo.solve_many(STACK, bo.spa).stderr
+
+
+def test_a_generator_gives_each_model_its_own_stream_wherever_it_runs():
+    def draws(backend):
+        with joblib.parallel_config(backend=backend):
+            rng = np.random.default_rng(0)
+            return list(bo.solve_many(STACK, lambda _, rng: deepcopy(rng).random(), 2, rng=rng))
+
+    assert len(set(draws("threading"))) == len(STACK) and draws("threading") == draws("sequential")
 
 
 def test_results_slice_and_pickle():
