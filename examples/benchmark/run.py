@@ -34,7 +34,7 @@ import betheopt as bo
 DOCS = Path(__file__).parents[2] / "docs"
 PACKAGES = (
     *("cvxpy", "clarabel", "scs", "ecos", "numba", "numpy", "scipy", "dccp", "cyipopt", "pgmax"),
-    *("jax", "thewalrus", "qc-permanent", "pyehm", "cotengra", "pygms", "pymaxflow"),
+    *("jax", "thewalrus", "qc-permanent", "pyehm", "cotengra", "pygms", "pymaxflow", "pyagrum"),
 )
 INTRODUCTION = """# Measured figures
 
@@ -98,6 +98,7 @@ def sections(arguments, stopwatch, standings):
     yield "Lotteries", race_rows(races_lotteries.races()), ""
     yield "Images", race_rows(races_images.races()), ""
     yield "Continuous and Gaussian models", race_rows(races_continuous.races()), ""
+    yield "Bayesian networks", race_rows(uai.queries(arguments.uai)), ""
     if arguments.uai:
         models = list(uai.models(arguments.uai, arguments.quick))
         yield "UAI 2014 models", race_rows(uai.races(models)), ""

@@ -1,12 +1,14 @@
 """Exact values, bounds and estimates on UAI competition models, beside cotengra and pyGMs.
 
 The folder holds NAME.uai, perhaps NAME.uai.evid, and values.json, which maps each NAME to its
-published natural log Z.
+published natural log Z. Posteriors race pyAgrum on a generated pedigree, and on any NAME.bif.
 """
 
 import json
 import math
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from harness import Input, Race, Timed, once
@@ -134,6 +136,58 @@ def races(models):
         if name == "Grids_11":
             peer = {"pyGMs": by_pygms}
             yield race(f"bounds, {name}", given, bracket, peer, None, partial(is_tight, log_z))
+
+
+def pedigree(path, size):
+    """A BIF file for one gene in a herd, where a few founders sire all the young."""
+    rng, passed = np.random.default_rng(0), np.array([0, 0.5, 1])
+    chances = [np.convolve([1 - p, p], [1 - q, q]) for p in passed for q in passed]
+    table = " ".join(f"({k // 3}, {k % 3}) {a}, {b}, {c};" for k, (a, b, c) in enumerate(chances))
+    lines = ["network pedigree { }"]
+    lines += [f"variable g{k} {{ type discrete [3] {{ 0, 1, 2 }}; }}" for k in range(size)]
+    lines += [f"probability (g{k}) {{ table 0.25, 0.5, 0.25; }}" for k in range(size // 3)]
+    for k in range(size // 3, size):
+        father, mother = rng.integers(size // 30), rng.integers(size // 30, k)
+        lines.append(f"probability (g{k} | g{father}, g{mother}) {{ {table} }}")
+    path.write_text("\n".join(lines))
+    return path
+
+
+def questions(source):
+    """A network both ways, and twenty variables to ask about, each given three others."""
+    import pyagrum
+
+    with TemporaryDirectory() as folder:
+        path = source if isinstance(source, Path) else pedigree(Path(folder, "genes.bif"), source)
+        model, network = bo.read_bif(path), pyagrum.loadBN(str(path))
+    truth, rng = bo.map_state(model, exact=False).configuration, np.random.default_rng(0)
+    picks = (rng.permutation(model.labels)[:4].tolist() for _ in range(20))
+    return model, network, [(asked, {name: truth[name] for name in seen}) for asked, *seen in picks]
+
+
+def posteriors(model, network, asked):
+    answers = [bo.exact(model.condition(seen), query=[name]).joint for name, seen in asked]
+    return np.concatenate([answer.to_numpy() for answer in answers])
+
+
+def by_pyagrum(method, model, network, asked):
+    import pyagrum
+
+    answers = []
+    for name, seen in asked:
+        engine = getattr(pyagrum, method)(network)
+        engine.setEvidence(seen)
+        engine.addTarget(name)
+        answers.append(engine.posterior(name).toarray())
+    return np.concatenate(answers)
+
+
+def queries(folder):
+    methods = "LazyPropagation", "VariableElimination"
+    peers = {f"pyAgrum's {method}": partial(by_pyagrum, method) for method in methods}
+    files = {path.stem: path for path in sorted(folder.glob("*.bif"))} if folder else {}
+    for name, source in ({"a pedigree of 1,000": 1000} | files).items():
+        yield Race(f"20 posteriors, {name}", Input(questions, source, 90), posteriors, peers, 2)
 
 
 def rows(models, stopwatch, wanted):
