@@ -70,12 +70,7 @@ class Panels(NamedTuple):
 
 
 def integrate(
-    f: LineFunction,
-    edges: Floats,
-    tol: float,
-    hints: Floats | None = None,
-    depth: float = DEPTH,
-    references: Floats | None = None,
+    f: LineFunction, edges: Floats, tol: float, hints: Floats | None = None, depth: float = DEPTH
 ) -> Panels:
     """Panels that each err by under `tol` of their line's integral.
 
@@ -83,7 +78,6 @@ def integrate(
         edges: A rising row for each line.
         hints: A row of more points to sample on each line. NaN is no point.
         depth: How far below the logarithm of the integral a hidden peak is still pursued.
-        references: A logarithm for each line. One that is far below it needs only three digits.
     """
     lines, given = edges.shape
     if hints is not None:
@@ -91,14 +85,13 @@ def integrate(
     order = np.argsort(edges, axis=1, kind="stable")
     edges, cells = np.take_along_axis(edges, order, axis=1), np.cumsum(order < given, axis=1) - 1
     at = np.nonzero(np.diff(edges) > 0)
-    references = np.full(lines, -np.inf) if references is None else references
     totals, errors, room = np.full(lines, -np.inf), np.zeros(lines), np.full(lines, _SPLIT_PANELS)
     fresh = np.column_stack([at[0], cells[at], edges[at], np.diff(edges)[at]])
     live, finished = np.empty((0, _COLUMNS)), []
     for turn in range(1, _ROUNDS + 1):
         live = np.concatenate([live, _sampled(f, fresh)])
         room, depth = room * (turn < _ROUNDS), depth if turn < _SEARCH_ROUNDS else -np.inf
-        done, live, fresh = _sorted_out(live, np.log(tol), depth, references, room, totals, errors)
+        done, live, fresh = _sorted_out(live, np.log(tol), depth, room, totals, errors)
         finished.append(done)
         if not len(fresh):
             break
@@ -120,13 +113,7 @@ def _sampled(f: LineFunction, fresh: Floats) -> Floats:
 
 @kernel
 def _sorted_out(
-    table: Floats,
-    log_tol: float,
-    depth: float,
-    references: Floats,
-    room: Ints,
-    totals: Floats,
-    errors: Floats,
+    table: Floats, log_tol: float, depth: float, room: Ints, totals: Floats, errors: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """The panels of finished lines, the others that stay, and the pieces of the split ones."""
     line = table[:, 0].astype(np.int64)
@@ -137,7 +124,6 @@ def _sorted_out(
         totals[i] = np.logaddexp(totals[i], table[row, _MASS])
     for row, i in enumerate(line):
         panel, level = table[row], max(totals[i], -1e300)
-        level += max(0.0, references[i] - level) / 1000
         inexact = panel[_ERROR] > level + log_tol
         errors[i] += np.exp(panel[_ERROR] - level) if inexact else 0.0
         wide = panel[_WIDTH] > RESOLUTION * abs(panel[_LOW])
