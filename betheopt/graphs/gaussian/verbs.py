@@ -4,11 +4,11 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from betheopt.foundations.arrays import Floats, Mask
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows, Summary
@@ -55,16 +55,6 @@ class GaussianResult(GraphResult):
         return None if rows is None else self.model.by_variable(np.asarray(rows)[:, index])
 
 
-class _Variances(NamedTuple):
-    """The end of the rising variances in some parts of a model, scaled to a unit diagonal."""
-
-    variances: Floats
-    value: float
-    gap: float
-    steps: int
-    finished: bool = True
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class IndefiniteCover(Summary):
     """The sparse precision matrix of a 2-cover whose integral diverges."""
@@ -93,30 +83,35 @@ def solve(model: GaussianModel, settings: Settings) -> GaussianResult:
         )
     diagonal, direct = model.precision.diagonal(), at_most_one_cycle(model.precision)
     log_determinant = log_bethe_determinant(model.precision[direct][:, direct])
-    log_determinant += float(np.log(diagonal[~direct]).sum())
-    offset = _peak(model) + (int(direct.sum()) * math.log(2 * math.pi) - log_determinant) / 2
-    rise = _rise(model, ~direct, offset, settings)
-    variances = np.empty(len(diagonal))
-    variances[~direct] = rise.variances
-    variances[direct] = (direct_rise := _rise(model, direct, 0.0, settings)).variances
-    steps, finished = max(rise.steps, direct_rise.steps), rise.finished and direct_rise.finished
-    step = Step("SPA", steps, 0.0, time.perf_counter() - began, rise.value, rise.gap)
+    offset = _peak(model) - (log_determinant + float(np.log(diagonal[~direct]).sum())) / 2
+    (ends, correlations), values = model.edges, np.full(2, -np.inf)
+    # The closed form has counted the `direct` parts, so the value takes them as independent.
+    others = correlations * ~direct[ends[:, 0]]
+    for steps, (variances, residual) in enumerate(rising_variances(model), 1):
+        value = offset + objective(ends, others, np.where(direct, 1, variances))
+        last, values = values, np.array([value, objective(ends, correlations, variances)])
+        # At their slowest Newton's steps halve, and what is left equals the last.
+        change, whole = np.abs(values - last) if residual else (0.0, 0.0)
+        gap = float(2 * change + _ROUNDING * variances[~direct].sum())
+        slow = whole <= max(settings.allowed_gap(value) / 4, _ROUNDING * variances.sum())
+        settled = residual < _SETTLED or (slow and variances.max() > _CRITICAL)
+        step = Step("SPA", steps, 0.0, time.perf_counter() - began, value, gap)
+        if (late := not settled and seconds_left() <= 0) or settled:
+            break
     settings.report(step)
     result = GaussianResult(
-        log_z_bethe=rise.value,
+        log_z_bethe=value,
         marginals=_marginals(model, variances / diagonal),
-        gap=rise.gap if finished else None,
-        status="optimal"
-        if finished and rise.gap <= settings.allowed_gap(rise.value)
-        else "unconverged",
+        gap=None if late else gap,
+        status="unconverged" if late or gap > settings.allowed_gap(value) else "optimal",
         history=Rows([step]),
         bound=_ATTRACTIVE if by_signs(model) else None,
         model=model,
     )
-    if not finished:
+    if late:
         raise ConvergenceError("max_seconds ran out while the variances were rising", result)
     if result.status == "unconverged":
-        raise ConvergenceError(f"rounding leaves a gap of {rise.gap:.1e}; try a larger tol", result)
+        raise ConvergenceError(f"rounding leaves a gap of {gap:.1e}; try a larger tol", result)
     return result
 
 
@@ -164,25 +159,3 @@ def _peak(model: GaussianModel) -> float:
 
 def _marginals(model: GaussianModel, variances: Floats) -> Any:
     return model.by_variable(np.column_stack([model.means, np.sqrt(variances)]))
-
-
-def _rise(model: GaussianModel, within: Mask, offset: float, settings: Settings) -> _Variances:
-    """Maximise `offset` + the objective of the parts `within`.
-
-    At their slowest Newton's steps halve, and what is left equals the last. The gap is twice that.
-    """
-    ends, correlations = model.edges
-    kept = within[ends[:, 0]]
-    ends, correlations = (np.cumsum(within) - 1)[ends[kept]], correlations[kept]
-    rise = _Variances(np.empty(0), -math.inf, math.inf, 0)
-    for variances, residual in rising_variances(int(within.sum()), ends, correlations):
-        value = offset + objective(ends, correlations, variances)
-        change = abs(value - rise.value) if residual else 0.0
-        rounding = _ROUNDING * float(variances.sum())
-        rise = _Variances(variances, value, 2 * change + rounding, rise.steps + 1)
-        slow = change <= max(settings.allowed_gap(value) / 4, rounding)
-        if residual < _SETTLED or (slow and variances.max() > _CRITICAL):
-            break
-        if seconds_left() <= 0:
-            return rise._replace(finished=False)
-    return rise

@@ -14,7 +14,6 @@ from betheopt.graphs.gaussian.cholesky import factorise
 from betheopt.graphs.gaussian.model import GaussianModel
 from betheopt.graphs.model.supermodularity import Attractiveness, Violation, two_colouring
 
-_DENSE_LIMIT = 300
 _PLAIN_SWEEPS = 100
 _NEWTON_STEPS = 60
 
@@ -39,8 +38,8 @@ def walk_radius(model: GaussianModel) -> float:
         0.5
     """
     walks = _absolute_correlations(model)
-    if walks.shape[0] <= _DENSE_LIMIT or not walks.nnz:
-        return float(np.linalg.eigvalsh(walks.toarray())[-1]) if walks.nnz else 0.0
+    if not walks.nnz:
+        return 0.0
     start = np.ones(walks.shape[0])
     return float(sp.linalg.eigsh(walks, 1, which="LA", v0=start, ncv=40, tol=1e-10)[0][0])
 
@@ -91,14 +90,14 @@ def objective(ends: Ints, correlations: Floats, variances: Floats) -> float:
     )
 
 
-def rising_variances(size: int, ends: Ints, correlations: Floats) -> Iterator[tuple[Floats, float]]:
+def rising_variances(model: GaussianModel) -> Iterator[tuple[Floats, float]]:
     """Variances that rise to the Bethe optimum, each with its messages' relative residual.
 
     An edge takes the precision p = r² / (1 - Σ other p at its far end) from each end. This map is
     monotone and convex, so from 0 both its iterates and Newton's rise to its least fixed point.
     """
-    squares = correlations[:, None] ** 2
-    taken = np.zeros(ends.shape)
+    size, (ends, correlations) = len(model.shift), model.edges
+    squares, taken = correlations[:, None] ** 2, np.zeros(ends.shape)
     for step in range(_PLAIN_SWEEPS + _NEWTON_STEPS):
         precisions = 1 - np.bincount(ends.ravel(), taken.ravel(), size)
         if not (precisions > 0).all():
@@ -106,11 +105,8 @@ def rising_variances(size: int, ends: Ints, correlations: Floats) -> Iterator[tu
         cavities = (precisions[ends] + taken)[:, ::-1]
         residual = squares / cavities - taken
         yield 1 / precisions, float(np.abs(residual / precisions[ends]).max(initial=0))
-        taken += (
-            residual
-            if step < _PLAIN_SWEEPS
-            else _newton(size, ends, squares / cavities**2, residual)
-        )
+        plain = step < _PLAIN_SWEEPS
+        taken += residual if plain else _newton(size, ends, squares / cavities**2, residual)
 
 
 def _newton(size: int, ends: Ints, slopes: Floats, residual: Floats) -> Floats:
