@@ -38,7 +38,7 @@ class Report:
         self.lines.append(f"Read {model!r}.")
         self.data["variables"] = len(model.cardinalities)
 
-    def bethe(self, result: Result, meaning: str) -> None:
+    def bethe(self, result: Any, meaning: str) -> None:
         value = result.log_z_bethe
         self.data |= {
             "z_is": meaning,

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -18,8 +17,9 @@ MAX_TABLE = 2**26
 
 _QUOTED = r'"[^"\n]*"'
 _COMMENT = r"(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)"
-# A property runs to its semicolon, but never on into a line that looks like an entry.
-_PROPERTY = rf"property\s(?>{_QUOTED}|\{{.*?\}}|(?!\n\s*(?:\(|table\b|default\b))[^;{{}}])*;"
+# A property runs to its semicolon, but if that is missing it must not swallow a row.
+_ROW = r"\n[ \t]*(?:\(.*\)|table|default)[-+\s\d.,eE]+;"
+_PROPERTY = rf"property\b(?>{_QUOTED}|\{{.*?\}}|(?!{_ROW})[^;{{}}])*;"
 _IGNORED = re.compile(rf"({_QUOTED})|{_COMMENT}|([{{;])(?:(?>\s|{_COMMENT})*{_PROPERTY})+")
 _UNBRACED = rf"(?>(?:[^{{}}\x22]+|{_QUOTED}|\x22)*)"
 _BLOCK = re.compile(rf"({_UNBRACED})\{{({_UNBRACED}(?:\{{{_UNBRACED}\}}{_UNBRACED})*)\}}")
@@ -31,7 +31,7 @@ _SPLITTERS = [  # at spaces too, or only at commas; and then with what is in bra
     for spaces in (r"\s", "")
 ]
 _TYPE = re.compile(r"\s*type\s+discrete\s*\[\s*(\d{1,9})\s*\]\s*\{(.*)\}[\s;]*", re.DOTALL)
-_ENTRY = re.compile(r"\s*(?:(table|default)|\(([^;]*)\))([^;()]*);[\s;]*")
+_ENTRY = re.compile(r"(?:(table|default)|\(([^;]*)\))([^;()]*);|([^\s;].*)")
 
 
 def read_bif(path: FilePath, evidence: Evidence | None = None) -> FactorGraph:
@@ -144,44 +144,37 @@ def _table(child: str, parents: list[str], body: str, states: dict[str, list[str
     if math.prod(shape) * size > MAX_TABLE or len(shape) >= 32:
         raise TooLargeError(f"{child!r} has over {MAX_TABLE:,} probabilities, or over 31 parents")
     numbers = [{state: number for number, state in enumerate(states[name])} for name in parents]
-    heads, spelled, position, body = [], [], 0, body.strip()
-    while position < len(body):
-        if not (entry := _ENTRY.match(body, position)):
-            raise ModelError(f"in the table of {child!r}, cannot read {body[position:][:40]!r}")
-        heads.append(entry[1] or f"({entry[2].strip()})")
-        spelled.append(entry[3].replace(",", " ").split())
-        position = entry.end()
+    heads, spelled = [], []
+    for whole, listed, words, stray in _ENTRY.findall(body):
+        if stray:
+            raise ModelError(f"in the table of {child!r}, cannot read {stray[:40]!r}")
+        heads.append(whole or f"row ({listed.strip()})")
+        spelled.append(words.replace(",", " ").split())
 
     def what(k: int) -> str:
-        return f"the {'row ' * heads[k].startswith('(')}{heads[k][:60]} of {child!r}"
+        return f"the {heads[k][:60]} of {child!r}"
 
-    rows = math.prod(shape)
-    values = entries_of(spelled, what)
+    rows, values = math.prod(shape), entries_of(spelled, what)
     source = np.full(shape, -1)  # which row of `values` each distribution is
-    default = -1
     for k, (head, words) in enumerate(zip(heads, spelled, strict=True)):
         if len(words) != (needed := size * rows if head == "table" else size):
             raise ModelError(f"{what(k)} has {len(words)} entries, where {needed} are needed")
-        if head == "default":
-            default = k
-        elif head == "table":  # Here the child varies slowest.
+        if head == "table":  # Here the child varies slowest.
             if len(heads) > 1:
                 raise ModelError(f"{what(k)} is whole, so nothing may stand beside it")
             values, source = values.reshape(size, rows).T, np.arange(rows).reshape(shape)
-        elif (index := _row(head[1:-1], numbers)) is None:
-            raise ModelError(f"{what(k)} must name one state of each of {parents}")
-        elif source[index] >= 0:
-            raise ModelError(f"{what(k)} repeats an earlier entry")
+        elif head == "default":
+            if "default" in heads[:k]:
+                raise ModelError(f"{what(k)} is given twice")
         else:
+            given = _names(head[5:-1], len(parents))
+            index = tuple(own.get(name, -1) for own, name in zip(numbers, given, strict=False))
+            if len(given) != len(parents) or -1 in index:
+                raise ModelError(f"{what(k)} must name one state of each of {parents}")
+            if source[index] >= 0:
+                raise ModelError(f"{what(k)} repeats an earlier entry")
             source[index] = k
-    source[source < 0] = default
+    source[source < 0] = heads.index("default") if "default" in heads else -1
     table = np.vstack([values.reshape(-1, size), np.zeros(size)])[source]
     check_distributions(table, [*parents, child], states)
     return table
-
-
-def _row(listed: str, numbers: list[dict[str, int]]) -> tuple[int, ...] | None:
-    """The number of each parent's state, or None if `listed` does not name one for each."""
-    with suppress(KeyError, ValueError):
-        return tuple([own[n] for own, n in zip(numbers, _names(listed, len(numbers)), strict=True)])
-    return None

@@ -48,8 +48,8 @@ def numbers(cells: np.ndarray, decimal: str | None, delimiter: str | None) -> np
     unsure = ~((values != 0) & (np.abs(values) < 2.0**53))
     exact = {cell: _exactly(cell, decimal) for cell in dict.fromkeys(cells[unsure])}
     values[unsure] = 0
-    parsed: dict[str, float]
-    if (values % 1).any() or not all(map(_is_whole, exact.values())):
+    whole = (n == n.to_integral_value() and n.adjusted() < _MAX_DIGITS for n in exact.values())
+    if (values % 1).any() or not all(whole):
         parsed = {cell: to_float(number, cell) for cell, number in exact.items()}
     else:
         parsed, values = {cell: int(n) for cell, n in exact.items()}, values.astype(np.int64)
@@ -59,18 +59,12 @@ def numbers(cells: np.ndarray, decimal: str | None, delimiter: str | None) -> np
     return values
 
 
-def _is_whole(number: Decimal) -> bool:
-    return number == number.to_integral_value() and number.adjusted() < _MAX_DIGITS
-
-
 def _exactly(cell: str, decimal: str) -> Decimal:
     if not is_number(cell):
         fault = "is not a plain finite number" if cell else "is empty; write 0 if that is meant"
         raise ValueError(fault, cell)
     if ("," if decimal == "." else ".") in cell:
-        raise ValueError(
-            f"is not a number with decimal={decimal!r} and no thousands separator", cell
-        )
+        raise ValueError(f"has a thousands separator, if decimal={decimal!r}", cell)
     return Decimal(_BOOLEANS.get(cell.lower(), cell.replace(",", ".")))
 
 
@@ -78,16 +72,12 @@ def _decimal_mark(cells: np.ndarray, text: str, delimiter: str | None) -> str:
     """The mark in use, unless every use of it could as well separate thousands."""
     # Where cells are split at semicolons, a point is as likely to separate thousands as a comma.
     for mark in (mark for mark in (",." if delimiter == ";" else ",") if mark in text):
-        if any(
-            mark in cell and is_number(cell) and not _THOUSANDS.fullmatch(cell) for cell in cells
-        ):
+        marked = [cell for cell in cells if mark in cell and is_number(cell)]
+        if not all(map(_THOUSANDS.fullmatch, marked)):
             return mark
-        for cell in (cell for cell in cells if mark in cell and is_number(cell)):
-            raise ValueError(
-                f"may hold a decimal mark or a thousands separator; pass decimal={mark!r}, or save "
-                "the file without thousands separators",
-                cell,
-            )
+        if marked:
+            remedy = f"pass decimal={mark!r}, or save the file without thousands separators"
+            raise ValueError(f"may hold a decimal mark or a separator; {remedy}", marked[0])
     return "."
 
 

@@ -20,10 +20,8 @@ from betheopt.io.rows import Options, Row, usual_width
 _TOTAL = re.compile(
     r"(?i)(.*[\W_])?(grand|sub|row|col)?(total|sum)s?([\W_].*)?|all|mean|average|gesamt|summe"
 )
-_NUMBERING = re.compile(r"(?i)(.*[\W_])?id|#|unnamed: 0|n[or]\.?|n[°º]")  # never data
-_IDENTIFIER = re.compile(
-    _NUMBERING.pattern + r"|#? ?(index|name|label|code|number|no\.?|row|site|species|year)?"
-)
+_NUMBERING = re.compile(r"(?i)(.*[\W_])?id|#|unnamed: 0|n[or]\.|n[°º]")  # never data
+_IDENTIFIER = re.compile(r"(?i)#? ?(index|name|label|code|number|no|nr|row|site|species|year)?")
 _MARKED_CORNER = re.compile(r"#.*(\b[Ii]d|ID)")  # such as QIIME's "#OTU ID", which leaves no doubt
 _EDGE_HEADER = re.compile(r"(?i)(source,target|from,to|row,col(umn)?|i,j|u,v)(,\w+)?")
 _EDGES = "pass edges=True if each line is a row, a column and perhaps a weight"
@@ -51,9 +49,8 @@ def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
     if left:
         for above, row in pairwise(labels):  # An outer label is written once for all its rows.
             np.copyto(row, above, where=np.logical_and.accumulate(row == ""))
-        index = pd.MultiIndex.from_arrays(
-            [*labels.T], names=[c or None for c in cells[0, :left] * top]
-        )
+        names = [name or None for name in cells[0, :left] * top]
+        index = pd.MultiIndex.from_arrays([*labels.T], names=names)
         index = index if left > 1 else index.get_level_values(0)
     return pd.DataFrame(values, index, cells[0, left:].tolist() if top else None, values.dtype)
 
@@ -167,13 +164,9 @@ def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options)
         if getattr(options, option) is not None:
             continue
         if totals := [k for k, name in enumerate(own) if _TOTAL.fullmatch(name)]:
-            count = len(places) - totals[0]
-            remedy = (
-                f"pass {option}={count} to leave it out" if count == len(totals) else "remove it"
-            )
             yield (
-                f"{noun} {places[totals[0]]} ({own[totals[0]]!r}) is labelled as totals; {remedy}, "
-                f"or pass {option}=0 if it is data"
+                f"{noun} {places[totals[0]]} ({own[totals[0]]!r}) is labelled as totals; pass "
+                f"{option}={len(places) - totals[0]} to stop before it, or {option}=0 if it is data"
             )
         elif sign := _sign(sums[::-1], own[::-1], False):
             yield f"{noun} {places[-1]} {sign}; pass {option}=1 to drop it, or {option}=0 if data"
@@ -185,10 +178,10 @@ def _sign(values: Floats, names: list[str], expected: bool) -> str:
     Each sign is rare in a row that is drawn as the others are. More is asked of it unless labels
     are `expected` on this side, and none have been found.
     """
-    if names and names[0] not in names[1:] and _IDENTIFIER.fullmatch(names[0]):
-        return f"is called {names[0]!r}" if names[0] else "has no name"
-    if len(names) > 2 and is_name(names[0]) and all(map(is_number, names[1:])):
-        return f"is called {names[0]!r}, where the others are numbered"
+    for name in {*names[:1]} - {*names[1:]}:
+        lone = len(names) > 2 and is_name(name) and all(map(is_number, names[1:]))
+        if lone or _IDENTIFIER.fullmatch(name) or _NUMBERING.fullmatch(name):
+            return f"is called {name!r}" if name else "has no name"
     line, rest, size = values[0], values[1:], values.shape[1]
     if size < 2 or values.size < 6 or not rest.size or np.isin(values, (0, 1)).all():
         return ""
@@ -237,6 +230,6 @@ def _may_be_edges(cells: np.ndarray) -> bool:
         return width < 4 and (len(set(ends[0])) < rows or is_text(ends[1]))
     distinct, fewest = len(set(zip(*ends, strict=True))) == rows, min(map(len, map(set, ends)))
     grouped = any(1 < len(set(end)) == 1 + (end[1:] != end[:-1]).sum() < rows - 1 for end in ends)
-    weighted = width > 2 and not all(map(str.isdecimal, cells[:, 2]))
+    weighted = width > 2 and rows > 3 and not all(map(str.isdecimal, cells[:, 2]))
     recurring = width < 4 and (rows > 20 or (rows > 5 and fewest <= 0.75 * rows))
     return (distinct and (grouped or weighted or recurring)) or (grouped and rows > 7)
