@@ -9,12 +9,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
 from betheopt.conic.linear import MET, LinearConstraints
+from betheopt.foundations.anderson import MEMORY, descend
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
@@ -103,12 +105,18 @@ class _EdgeLimits(NamedTuple):
 
 
 def priced_sweeps(
-    core: StableCore, linear: LinearConstraints, u: Floats, y: Floats, tol: float
+    core: StableCore,
+    linear: LinearConstraints,
+    u: Floats,
+    y: Floats,
+    tol: float,
+    extrapolate: bool = False,
 ) -> PricedPoint:
     """Where sweeps from the left fields u converge or crawl, if they move the multipliers y too.
 
     A bound on one marginal costs nothing: its price is whatever keeps that edge's belief within
     it, and follows from the edge's two messages. The other rows take Newton's steps between sweeps.
+    A polish may `extrapolate` where they crawl, and a warm start may not.
 
     Raises:
         Clash: If the prices run off in a direction which proves that no marginals meet the rows.
@@ -117,18 +125,46 @@ def priced_sweeps(
     for count, point in enumerate(_runs(core, linear, u, y, tol, patience)):
         if count == _FIRST_RUNS and (narrow := narrowed(point, CERTAIN))[1] is not point.core:
             with suppress(Clash):  # It would prove nothing about the edges that are left out.
-                return _resumed(point, *narrow, tol)
-    return point
+                return _resumed(point, *narrow, tol, extrapolate)
+    return _extrapolated(point, tol, patience // (3 * RUN)) if extrapolate else point
 
 
-def _resumed(point: PricedPoint, edges: Any, narrow: StableCore, tol: float) -> PricedPoint:
+class _Leap(NamedTuple):
+    """One run of sweeps, as `descend` needs it. A term is the left fields and the multipliers."""
+
+    point: PricedPoint
+    objective: float
+    term: Floats
+    next_term: Floats
+    importance: Floats
+
+
+def _extrapolated(start: PricedPoint, tol: float, limit: int) -> PricedPoint:
+    """The first point that closes the bracket under Anderson's acceleration, or else the start."""
+    core, rows = start.untilted, start.rows
+
+    def leap(term: Floats) -> _Leap:
+        u, y = np.split(term.copy(), [core.left.size])
+        point = next(_runs(core, rows, u, np.where(rows.equal, y, y.clip(0)), tol, RUN))
+        found = np.append(point.left.fields, point.multipliers)
+        importance = np.append(expit(-np.abs(point.left.logits)) ** 0.5, 0 * y)
+        return _Leap(point, point.bracket.upper, term, found, importance)
+
+    leaps = descend(leap, np.append(start.left.fields, start.multipliers), memory=2 * MEMORY)
+    points = chain([start], (each.point for each in islice(leaps, limit)))
+    return next((p for p in points if p.bracket.distance(tol) <= 0 or seconds_left() <= 0), start)
+
+
+def _resumed(
+    point: PricedPoint, edges: Any, narrow: StableCore, tol: float, extrapolate: bool
+) -> PricedPoint:
     """Sweeps on some edges alone, and then a few on all of them."""
     core, (A, b, equal), y = point.untilted, point.rows, point.multipliers.copy()
     others, own = point.bracket.marginals.copy(), A[:, edges]
     others[edges], kept = 0, np.diff(own.indptr) > 0
     rows, u = LinearConstraints(own, b - A @ others, equal).only(kept), point.left.fields.copy()
     narrow = narrow._replace(log_weights=core.log_weights[edges])
-    inner = priced_sweeps(narrow, rows, u[edges], y[kept], tol / 10)
+    inner = priced_sweeps(narrow, rows, u[edges], y[kept], tol, extrapolate)
     u[edges], y[kept] = inner.left.fields, inner.multipliers
     w = core.log_weights - y @ A
     u = w + Point.across(core._replace(log_weights=w), u).right.messages

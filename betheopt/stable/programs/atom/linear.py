@@ -116,7 +116,7 @@ class PricedCertifier(Certifier):
     def converged(self, start: Point) -> Point:
         assert isinstance(start, PricedPoint)
         core, rows, y = start.untilted, start.rows, start.multipliers
-        swept = priced_sweeps(core, rows, start.left.fields, y, self.settings.tol)
+        swept = priced_sweeps(core, rows, start.left.fields, y, self.settings.tol, True)
         if is_optimal(swept.bracket, self.settings):
             return swept
         point = super().converged(start)  # Newton's method leaves the prices as they are.
