@@ -128,12 +128,12 @@ def solve(
         polish: Whether Newton's method may add the last digits to the programs' point. It moves no
             marginal by more than 1e-3. False returns a program's own point.
         max_iters: The most cone programs to solve. None allows 200.
-        max_seconds: The time after which no further program is begun. None sets no limit.
+        max_seconds: The time after which it stops. None sets no limit.
         working_set: Whether a program may hold the entries that are settled at their values, and
             give cones only to the rest. False puts every entry in every program.
         constraints: A function from CVXPY beliefs, as `model.variable()` gives them, to convex
-            constraints on them. The value is then no bound on Z. Not for the dual, nor for a
-            Gaussian model.
+            constraints on them, of which linear ones are quickest. The value is then no bound
+            on Z. Not for the dual, nor for a Gaussian model.
         verbose: Whether to print a line for each program.
         solver_opts: Options for the named solver.
         accuracy: For a continuous model, the goal for `discretisation_error`, which is an

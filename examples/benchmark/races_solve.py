@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 from harness import Input, Race, Timed, agree, once, unrelated
 from inputs import dominoes, image_model, ising, kernel, segmentation, table, uniform
-from scipy.special import xlogy
+from scipy.special import logit, xlogy
 
 import betheopt as bo
 
@@ -90,6 +90,65 @@ def dccp_on_as_many(stack):
     return Timed(len(stack) * np.mean([once(dccp_permanent, m).seconds for m in matrices]), None)
 
 
+def affinities(papers):
+    """Log-weights of papers and half as many reviewers, most of them poor matches."""
+    return (20 * np.random.default_rng(0).beta(1, 6, (papers, papers // 2)),)
+
+
+def bids(papers):
+    """A conference's bids: a few of yes, maybe and conflict, among ties."""
+    levels, shares = [40, 20, 10, -np.inf], [0.035, 0.02, 0.94, 0.005]
+    return (np.random.default_rng(0).choice(levels, (papers, papers * 5 // 6), p=shares),)
+
+
+def reviews(logs, cols=6):
+    return bo.models.assignment(log_weights=logs, rows=3, cols=cols)
+
+
+def at_most_half(beta):
+    return [beta <= 0.5]
+
+
+def entropic_program(logs):
+    """One plain program with the cap. It has Sinkhorn's entropy, so another value."""
+    beta = cp.Variable(logs.shape)
+    margins = [cp.sum(beta, axis=1) == 3, cp.sum(beta, axis=0) == 6]
+    objective = cp.Maximize(cp.vdot(logs, beta) + cp.sum(cp.entr(beta)))
+    return cp.Problem(objective, margins + at_most_half(beta)).solve(solver=cp.CLARABEL)
+
+
+def repriced_spa(logs):
+    """Tax each pair by the log-odds of its excess over the cap, until the taxes stay put."""
+    model, taxes, found, change = reviews(logs), 0 * logs, True, np.inf
+    while change > 1e-6:
+        found = bo.spa(model.with_weights(log_weights=logs - taxes), warm_start=found)
+        step = np.maximum(logit(found.marginals.clip(1e-300, 1 - 1e-12)), -taxes)
+        taxes, change = taxes + step, np.abs(step).max()
+    return found.log_z_bethe + taxes.sum() / 2
+
+
+def conference_draw(logs):
+    model = reviews(logs, (0, 6))
+    return bo.polytope.lottery(model, bo.solve(model, constraints=at_most_half).marginals, 1, 0)
+
+
+def capped_races():
+    ours = value(bo.solve, reviews, constraints=at_most_half)
+    cold = value(bo.solve, reviews, constraints=at_most_half, warm_start=False)
+    given, peer = Input(affinities, 260, 30), {"one entropic program": entropic_program}
+    yield Race("solve with a cap, 260 x 130 table", given, ours, peer, 5, unrelated)
+    yield Race("cold solve with a cap, 260 x 130 table", given, cold, peer, 1 / 3, unrelated)
+    given, peer = Input(affinities, 1000, 30), {"prices around our spa": repriced_spa}
+    yield Race("solve with a cap, 1,000 x 500 table", given, ours, peer, 2, agree(1e-7))
+    ranged = partial(reviews, cols=(0, 6))
+    ours, peer = value(bo.solve, ranged, constraints=at_most_half), value(bo.spa, ranged)
+    job, given = "solve with a cap, bids on 176 papers", Input(bids, 176, 30)
+    yield Race(job, given, ours, {"our spa, with no cap": peer}, 1 / 10, unrelated)
+    given = Input(lambda n: (20 * np.random.default_rng(0).beta(1, 6, (n, n * 5 // 2)),), 1000, 20)
+    job = "solve with a cap and draw, 1,000 x 2,500 with ranges"
+    yield Race(job, given, conference_draw, {}, megabytes=FOUR_GB)
+
+
 def within_twice_the_memory(ours, theirs):
     ratio = ours.megabytes / theirs.megabytes
     return agree(1e-7)(ours, theirs)[0] and ratio <= 2, f"{ratio:.1f} times its memory (goal 2)"
@@ -100,7 +159,7 @@ def races(baseline=None):
     peer = {"plain CVXPY": (lambda logs: baseline(logs)[0]) if baseline else no_baseline}
     for n, dimensions, width, place in (100, 1, 1e-4, "on a line"), (300, 2, 5e-4, "in a square"):
         given = Input(lambda n, d=dimensions, w=width: (kernel(n, d, w),), n, 30)
-        for verb, goal in (bo.solve, 2), (bo.spa, 1):
+        for verb, goal in (bo.solve, 2 * dimensions), (bo.spa, 1):
             job = f"{verb.__name__}, kernel of {n} points {place}"
             yield Race(job, given, value(verb, from_logs), peer, goal, agree(1e-7))
 
@@ -126,3 +185,4 @@ def races(baseline=None):
         yield large(job, Input(segmentation, side, 64), ours, peer)
     tilings = Input(lambda n: (dominoes(n),), 100, 12)
     yield Race("solve, 100 x 100 domino board", tilings, warm, {"our spa": spa}, 1 / 3)
+    yield from capped_races()
