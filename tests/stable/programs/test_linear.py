@@ -137,7 +137,7 @@ def side_rows_dropped(problem, solver, options, start, run=solvers._run):
     dropped, *kept = problem.constraints
     other = cp.Problem(problem.objective, kept)
     outcome = run(other, solver, options, None)
-    dropped.save_dual_value(np.zeros(dropped.size))
+    other.solution.dual_vars[dropped.id] = np.zeros(dropped.size)
     solvers.publish(problem, other.solution, outcome.solver)
     return outcome
 
