@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import expit
 
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats
 from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.result import Result
@@ -41,7 +41,7 @@ class BethePoint(NamedTuple):
     def of(cls, model: StableModel, earlier: Result | None) -> "BethePoint":
         core, parts = model.core, Parts.of(model)
         if model.stability == "unchecked":
-            return cls(model, parts, _most_diffuse(core, parts), None)
+            return cls(model, parts, _most_diffuse(core), None)
         result, restrict = _bethe_result(model, earlier), model.reduction.restrict
         fields = (restrict(messages) + core.log_weights / 2 for messages in result.messages)
         return cls(model, parts, Point.at(core, *fields), result)
@@ -98,56 +98,48 @@ def _bethe_result(model: StableModel, earlier: Any) -> StableResult:
         return error.result
 
 
-def _most_diffuse(core: StableCore, parts: Parts) -> Point:
+def _most_diffuse(core: StableCore) -> Point:
     """The minimum of log p(e^u) + log q(e^(w - u)), which is convex whatever the nodes."""
 
-    def evaluate(u: Floats) -> tuple[Floats, Floats]:
-        point = Point.at(core, u, core.log_weights - u)
-        values = parts.sum_nodes(0, point.left.log_p) + parts.sum_nodes(1, point.right.log_p)
-        return values, expit(point.left.logits) - expit(point.right.logits)
+    def evaluate(u: Floats) -> tuple[float, Floats]:
+        left, right = Response.of(core.left, u), Response.of(core.right, core.log_weights - u)
+        return left.log_p.sum() + right.log_p.sum(), expit(left.logits) - expit(right.logits)
 
-    u, ones = core.log_weights / 2, np.ones(len(parts.edges))
+    u, ones = core.log_weights / 2, np.ones(len(core.log_weights))
     for _ in range(3):  # Wide weights make the function nearly polyhedral, so restarts help.
-        u = minimise(evaluate, u, np.inf * ones, ones / 2, parts.edges, _EVALUATIONS, 0.0)
+        u = minimise(evaluate, u, np.inf * ones, ones / 2, _EVALUATIONS, 0.0)
     return Point.at(core, u, core.log_weights - u)
 
 
 def minimise(
-    evaluate: Callable[[Floats], tuple[Floats, Floats]],
+    evaluate: Callable[[Floats], tuple[float, Floats]],
     start: Floats,
     limits: Floats,
     curvatures: Floats,
-    labels: Ints,
     evaluations: int,
     gain: float,
 ) -> Floats:
-    """L-BFGS-B on a sum of convex functions. Each keeps the best x <= limits that it has seen.
+    """L-BFGS-B on a convex function of x <= limits.
 
     Args:
-        evaluate: The value of every function, and the gradient of their sum.
+        evaluate: The function's value and gradient.
         start, limits: The first point, and upper limits that it satisfies.
         curvatures: A guess at the Hessian's diagonal.
-        labels: The function that each entry of x belongs to.
         evaluations: Roughly the most calls of `evaluate`.
-        gain: The descent stops after a step that gains less than this share of max(1, |sum|).
+        gain: The descent stops after a step that gains less than this share of max(1, |value|).
     """
-    scales, best, least = np.sqrt(curvatures), start.copy(), np.array(np.inf)
+    scales, step = np.sqrt(curvatures), np.zeros(len(start))
 
-    def total(step: Floats) -> tuple[float, Floats]:
-        nonlocal least
+    def scaled(step: Floats) -> tuple[float, Floats]:
         check_time()
-        x = np.minimum(start + step / scales, limits)
-        values, gradient = evaluate(x)
-        np.copyto(best, x, where=(values < least)[labels])
-        least = np.minimum(least, values)
-        return values.sum(), gradient / scales
+        value, gradient = evaluate(start + step / scales)
+        return value, gradient / scales
 
-    value, slope = total(np.zeros(len(start)))
-    if slope @ slope / 2 <= gain * max(1, abs(value)):
-        return best
-    from scipy.optimize import Bounds, minimize  # The import takes longer than most descents.
+    value, slope = scaled(step)
+    if slope @ slope / 2 > gain * max(1, abs(value)):
+        from scipy.optimize import Bounds, minimize  # The import takes longer than most descents.
 
-    box = Bounds(ub=(limits - start) * scales) if np.isfinite(limits).any() else None
-    options = {"maxfun": evaluations, "ftol": gain}
-    minimize(total, np.zeros(len(start)), jac=True, method="L-BFGS-B", bounds=box, options=options)
-    return best
+        box = Bounds(ub=(limits - start) * scales) if np.isfinite(limits).any() else None
+        options = {"maxfun": evaluations, "ftol": gain}
+        step = minimize(scaled, step, jac=True, method="L-BFGS-B", bounds=box, options=options).x
+    return np.minimum(start + step / scales, limits)

@@ -66,7 +66,7 @@ def upper_bounds(optimum: BethePoint) -> tuple[Floats, str]:
         matchings, permanents = matching_parts(core, parts)
         candidates.append(anari_rezaei(ceilings, parts, permanents))
         for side in 0, 1:
-            shifts = best_shifts(point, parts, side, ceilings * (result is not None))
+            shifts = best_shifts(point, side, ceilings.sum() if result else 0.0)
             values = entropy_bound(core, parts, side, shifts)
             candidates.append(("the entropy bound, at a dual point", values))
             if permanents.any():

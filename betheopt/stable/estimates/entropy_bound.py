@@ -25,7 +25,7 @@ _EVALUATIONS = 8, 150
 _GAIN = 1e-4  # the share of the bracket's width that is worth another step
 
 
-def best_shifts(point: Point, parts: Parts, number: int, bethe: Floats) -> Floats:
+def best_shifts(point: Point, number: int, bethe: float) -> Floats:
     """Good shifts for summing over side `number`, by a descent from the Bethe messages."""
     core, heard = point.core, (point.right, point.left)[number]
     summed, maximised = (core.left, core.right)[:: 1 - 2 * number]
@@ -33,15 +33,15 @@ def best_shifts(point: Point, parts: Parts, number: int, bethe: Floats) -> Float
     loose, unknown_of = np.flatnonzero(~maximised.counters[maximised.owner]), maximised.owner.copy()
     unknown_of[loose] = len(maximised.ranks) + np.arange(len(loose))
     limits = np.append(-maximised.log_empty, np.full(len(loose), np.inf))
-    labels = np.append(parts.nodes[1 - number], parts.edges[loose])
     gather = partial(np.bincount, unknown_of, minlength=len(limits))
 
-    def smoothed(temperature: float, unknowns: Floats) -> tuple[Floats, Floats]:
-        """Each part's bound with its maxima softened, less its log Z_B, and the gradient."""
+    def smoothed(temperature: float, unknowns: Floats) -> tuple[float, Floats]:
+        """The bound with its maxima softened, less log Z_B, and the gradient."""
         response = Response.of(summed, core.log_weights + unknowns[unknown_of])
         peaks, marginals = maximised.soft_max(-unknowns[unknown_of], temperature)
-        values = parts.sum_nodes(number, response.log_p) + parts.sum_nodes(1 - number, peaks)
-        return values - bethe, gather(expit(response.logits) - marginals)
+        return response.log_p.sum() + peaks.sum() - bethe, gather(
+            expit(response.logits) - marginals
+        )
 
     batches = summed.batches + maximised.batches
     cost = sum(_CALL_WORK + np.diff(b.starts) @ (1 + b.ranks / 20) for b in batches)
@@ -50,8 +50,7 @@ def best_shifts(point: Point, parts: Parts, number: int, bethe: Floats) -> Float
     x = np.minimum(np.append(typical_messages(maximised, heard), heard.messages[loose]), limits)
     cools = any((b.is_listable or b.equal_values) and not b.counts_only for b in maximised.batches)
     for temperature in _TEMPERATURES[: None if cools else 1]:
-        evaluate = partial(smoothed, temperature)
-        x = minimise(evaluate, x, limits, curvatures, labels, evaluations, _GAIN)
+        x = minimise(partial(smoothed, temperature), x, limits, curvatures, evaluations, _GAIN)
     return x[unknown_of]
 
 
