@@ -10,6 +10,7 @@ import networkx as nx
 import numpy as np
 
 import betheopt as bo
+from betheopt.batch.layers.subsets import by_subsets
 from betheopt.foundations.kernels import patience
 
 
@@ -44,6 +45,9 @@ def tour() -> Iterator[Callable[[], Any]]:
         partial(bo.exact, marginals=True),
         partial(bo.estimate, rtol=0.2, rng=0),
         partial(bo.sample, size=4, rng=0),
+        partial(bo.true_marginals, atol=0.2, method="chain"),
+        partial(bo.exact, query=[0, 1]),
+        lambda model: bo.polytope.lottery(model, bo.spa(model).marginals, 2),
     ]
     for model in (*_stable_models(rng), *_graphical_models(rng)):
         yield from (partial(verb, model) for verb in verbs)
@@ -54,6 +58,10 @@ def tour() -> Iterator[Callable[[], Any]]:
         yield partial(bo.solve, model, warm_start=False)
     yield partial(bo.solve, table, method="dual")
     yield partial(bo.spa, bo.models.suite(40)["kernel: line"])
+    yield partial(bo.sample, bo.models.contingency_table([1] * 9, [1] * 9), 2, method="chain")
+    line = -8.0 * np.subtract.outer(range(150), range(150)) ** 2
+    yield partial(bo.spa, bo.models.permanent(log_weights=line))
+    yield partial(by_subsets, rng.random((2, 8)), (2, 2), True, np.ones((2, 8)), False)
     yield partial(bo.corrected, bo.models.permanent(1 + rng.random((20, 20))))
     yield lambda: bo.spa(bo.models.permanent(1 + matrices[0])).covariance @ np.ones(16)
     fano = [own for own in combinations(range(7), 3) if np.bitwise_xor.reduce(np.add(own, 1))]
@@ -61,6 +69,7 @@ def tour() -> Iterator[Callable[[], Any]]:
     # Elimination must be out of reach for the searches and for annealing.
     glass = bo.models.ising([*combinations(range(40), 2)], rng.normal(size=780) / 3)
     yield partial(bo.map_state, glass, exact=False, max_seconds=0.1)
+    glass = bo.models.ising([*combinations(range(16), 2)], rng.normal(size=120) / 2)
     yield partial(bo.estimate, glass, rtol=0.2, rng=0, max_table=4)
 
 

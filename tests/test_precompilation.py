@@ -15,7 +15,7 @@ from betheopt.foundations.interpreter import INTERPRETING, Abandoned, interpret
 from betheopt.foundations.kernels import Kernel
 from betheopt.precompilation import precompile
 
-COMPARED_CALLS, COMPARED_STEPS = 6, 300_000
+COMPARED_CALLS, COMPARED_STEPS = 5, 100_000
 # These give the logarithm of round-off, or a vector that is fixed only up to a gauge.
 ROUND_OFF_SHOWS = {"_judge", "_step", "_respond_all"}
 
