@@ -2,8 +2,10 @@
 
 import math
 import sys
+from itertools import permutations
 from typing import NamedTuple
 
+import networkx as nx
 import numba
 import numpy as np
 import pytest
@@ -110,25 +112,40 @@ def test_each_long_compilation_says_so(capsys, monkeypatch):
     assert "compiling" in second
 
 
-def draws_of(model):
-    samples = bo.sample(model, 3, rng=0, max_particles=64)
-    return [np.asarray(draw).tolist() for draw in samples]
+def weighted(model):
+    return bo.sample(model, 3, rng=0, max_particles=64)
+
+
+def chained(model):
+    return bo.sample(model, 3, rng=0, method="chain")
+
+
+def lottery(model):
+    return bo.polytope.lottery(model, bo.spa(model).marginals, 3, rng=0)
+
+
+# Symmetric models are the hard case, since round-off could break their ties.
+MODELS = {
+    "permanent": lambda: bo.models.permanent(np.random.default_rng(0).random((4, 4))),
+    "dominoes": lambda: bo.models.perfect_matchings(nx.grid_2d_graph(4, 4)),
+    "table": lambda: bo.models.contingency_table([2, 2, 1, 3], [2, 2, 2, 2]),
+    "dpp": lambda: bo.models.partition_dpp(np.vander(np.arange(6) / 5, 2), np.arange(6) % 2, 1),
+    "trees": lambda: bo.models.arborescences([*permutations(range(4), 2)], 0),
+    "ising": lambda: bo.models.ising([(0, 1), (1, 2), (2, 0), (2, 3)], -0.5),
+}
 
 
 @pytest.mark.parametrize(
-    "build",
+    ("verb", "name"),
     [
-        lambda rng: bo.models.permanent(rng.random((5, 5))),
-        lambda rng: bo.models.permanent(1 - np.eye(5)),
-        lambda rng: bo.models.contingency_table([2, 2, 1, 3], [2, 2, 2, 2]),
-        lambda rng: bo.models.partition_dpp(rng.normal(size=(6, 2)), np.arange(6) % 2, 1),
-        lambda rng: bo.models.ising([(0, 1), (1, 2), (2, 0), (2, 3)], -0.5, rng.normal(size=4)),
+        *((weighted, name) for name in ("dominoes", "table", "dpp", "ising")),
+        *((chained, "permanent"), (lottery, "table"), (lottery, "trees")),
     ],
 )
-def test_a_seed_gives_the_same_draws_either_way(build, monkeypatch):
+def test_a_seed_gives_the_same_draws_either_way(verb, name, monkeypatch):
     monkeypatch.undo()  # The package's own kernels may come from its cache.
     with patience(0):
-        compiled = draws_of(build(np.random.default_rng(0)))
+        compiled = [*verb(MODELS[name]())]
 
     def plain(own, *arguments, **keywords):
         if INTERPRETING.get():
@@ -136,4 +153,4 @@ def test_a_seed_gives_the_same_draws_either_way(build, monkeypatch):
         return interpret(own.__wrapped__, arguments, keywords, math.inf)[0]
 
     monkeypatch.setattr(Kernel, "__call__", plain)
-    assert draws_of(build(np.random.default_rng(0))) == compiled
+    np.testing.assert_equal([*verb(MODELS[name]())], compiled)

@@ -50,7 +50,8 @@ def lottery(
         require_inside(support, point, tol)
         draws = rounded_flows(left, right, support.completed(point), rng)
     else:
-        draws = merged_bases(left, right, decompose(support, point, tol), rng)
+        # Round-off in beta must not break a tie, which would change every draw.
+        draws = merged_bases(left, right, decompose(support, point.round(11), tol), rng)
     bits, logs = np.empty((size, (len(point) + 7) // 8), np.uint8), np.zeros(size)
     with progress("rounding", "draws", size) as advance:
         for row, chosen in zip(bits, draws, strict=False):

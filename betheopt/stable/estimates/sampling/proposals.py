@@ -113,5 +113,5 @@ def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:
         priorities[node], urgency[node] = turn, -np.inf
         row = slice(overlaps.indptr[node], overlaps.indptr[node + 1])
         urgency[overlaps.indices[row]] += overlaps.data[row] / totals[overlaps.indices[row]]
-        node = int(np.argmax(urgency))
+        node = int(np.argmax(urgency.round(6)))  # Round-off must not break a tie.
     return priorities
