@@ -16,7 +16,7 @@ from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ModelError
 
 MET = 1e-6  # how far a point may break a constraint, relative to that constraint's terms
-_LOOSE = 1e5  # A bound so far above its row's coefficients is unlikely to bind.
+LOOSE = 1e5  # A bound so far above its row's coefficients is unlikely to bind.
 
 
 class Block(NamedTuple):
@@ -79,13 +79,18 @@ class ConeForm:
         form.c, form.P, form.offset = self.c / unit, self.P / unit, self.offset / unit
         return form
 
+    @cached_property
+    def span(self) -> float:
+        """The furthest that any constraint's constant would let a variable go."""
+        return _largest(self.b / self._units())
+
     def relaxed(self) -> Self:
         """The same form, whose `blocks` leave out the bounds that stand for "no limit".
 
         A solver's tolerance is relative to its largest number, so one would cost it every digit.
         """
         form = copy.copy(self)
-        form._binding = self._binding & (self.b < _LOOSE * self._units())
+        form._binding = self._binding & (self.b < LOOSE * self._units())
         return form if (form._binding != self._binding)[self.is_inequality].any() else self
 
     def implied(self, variable: cp.Variable) -> Self:
@@ -140,10 +145,9 @@ class ConeForm:
         return float(value), curved + self.c + z @ self.A
 
     def violations(self, x: Floats) -> Floats:
-        """By how much x misses each linear constraint; 0 in the rows of other cones."""
+        """How far each entry of b - Ax must move to reach K."""
         slacks = self.b - self.A @ x
-        misses = self.is_equation | (self.is_inequality & (slacks < 0))
-        return np.abs(slacks) * misses
+        return np.abs(slacks - self.cones.nearby(slacks))
 
     def residuals(self, x: Floats, z: Floats) -> tuple[float, float, float]:
         """How far x and a z in the dual cone are from optimal.
@@ -151,9 +155,8 @@ class ConeForm:
         These are the distance of b - Ax from K and the size of Px + c + A'z, each in its largest
         entry and relative to 1 + its largest term, and the gap between the two objectives.
         """
-        product, curved, priced = self.A @ x, self.P @ x, z @ self.A
-        outside = self.b - product - self.cones.nearby(self.b - product)
-        primal = _largest(outside) / (1 + _largest(self.b, product))
+        curved, priced = self.P @ x, z @ self.A
+        primal = _largest(self.violations(x)) / (1 + _largest(self.b, self.A @ x))
         dual = _largest(curved + self.c + priced) / (1 + _largest(curved, self.c, priced))
         return primal, dual, float(abs((curved + self.c) @ x + self.b @ z))
 

@@ -73,14 +73,14 @@ def _largest_sizes(form: ConeForm, blocks: list[Block]) -> Floats:
     return sizes
 
 
-def cancelling(form: ConeForm, z: Floats, bounded: Ints) -> Floats:
+def cancelling(form: ConeForm, z: Floats, bounded: Ints, share: float = _CANCELLED) -> Floats:
     """z without the cones that keep A'z from vanishing outside the `bounded` columns.
 
     However little is left over in a column, a large enough variable would outweigh the proof.
     """
     sizes = abs(form.A)
     while True:
-        uncancelled = np.abs(z @ form.A) > _CANCELLED * (np.abs(z) @ sizes)
+        uncancelled = np.abs(z @ form.A) > share * (np.abs(z) @ sizes)
         uncancelled[bounded] = False
         if not uncancelled.any():
             return z

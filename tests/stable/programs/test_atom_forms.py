@@ -1,5 +1,7 @@
 """F and log Z_B anywhere in a DCP problem, against optima found from `spa` and SciPy."""
 
+from contextlib import suppress
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -168,6 +170,19 @@ def test_no_choice_of_units_gives_a_false_status(scale):
             assert solved(cp.Minimize(cost), *constraints).status == "optimal"
         except bo.ConvergenceError:
             assert scale > 1e4
+
+
+@pytest.mark.parametrize("scale", [1e9, 1e12])
+def test_a_cost_too_faint_for_the_solver_is_not_taken_for_round_off(scale):
+    y, t = cp.Variable(), cp.Variable()
+    F = (
+        bo.free_energy(MODELS["permanent"], cp.Variable(16))
+        + bo.spa(MODELS["permanent"]).log_z_bethe
+    )
+    assert solved(cp.Minimize(F - y / scale), y >= 0).status == "unbounded"
+    for gain, link in (y / scale, t == 0), (t / scale, t <= y), (t, t <= y / scale):
+        with suppress(bo.ConvergenceError):
+            assert solved(cp.Minimize(F - gain), link, y <= scale).value == pytest.approx(-1)
 
 
 @pytest.mark.parametrize("padding", [-1e9, float(np.finfo(np.float32).min)])

@@ -23,6 +23,7 @@ from betheopt.stable.programs.atom.linear import by_prices
 from betheopt.stable.programs.atom.optimiser import AtomTerm, EnergyTerm, Optimiser
 from betheopt.stable.programs.primal.engine import Unsolvable
 
+_FAINT = 1e-6  # A solver may take a smaller cost for 0, and so miss a ray.
 _RESTARTS = 3  # from a feasible point, after a program that was infeasible
 Certificate = dict[int, Any]  # multipliers that prove infeasibility, by each constraint's `id`
 
@@ -155,7 +156,9 @@ def _proved_status(
                 return cp.UNBOUNDED, {}
             restarts -= 1
         else:
-            return cp.OPTIMAL, {}
+            costs = np.delete(optimiser.form.c, [k for term in optimiser.terms for k in term.own])
+            is_faint = (np.abs(costs[costs != 0]) < _FAINT).any()
+            return cp.UNBOUNDED if is_faint and _has_ray(optimiser) else cp.OPTIMAL, {}
 
 
 def _outside_the_polytopes(optimiser: Optimiser) -> Certificate | None:
@@ -200,11 +203,11 @@ def _no_point(optimiser: Optimiser) -> Certificate | None:
 
 def _has_ray(optimiser: Optimiser) -> bool:
     """Whether the objective improves for ever along some direction, from any feasible point."""
-    constraints = list(optimiser.rest.constraints)
+    constraints, held = list(optimiser.rest.constraints), []
     for term in optimiser.terms:
         argument, t = term.epigraph.argument.flatten(order="C"), term.epigraph.t
         if isinstance(term, EnergyTerm):
-            constraints += [argument == 0, t >= 0]
+            held += [term.epigraph.argument, t]
             continue
         # Far out, log Z_B grows as the heaviest base does, which prices on the margins bound.
         heaviest = cp.Constant(0.0)
@@ -214,7 +217,8 @@ def _has_ray(optimiser: Optimiser) -> bool:
             heaviest, argument = heaviest + side.ranks @ prices, argument - prices[side.owner]
         constraints.append(t >= heaviest + cp.sum(cp.pos(argument)))
     form = ConeForm(cp.Problem(optimiser.rest.objective, constraints))
-    return has_descent_ray(form, np.zeros(0, int), optimiser.settings)
+    columns = np.array([k for variable in held for k in form.columns(variable)], dtype=int)
+    return has_descent_ray(form, columns, optimiser.settings)
 
 
 def _polytope(term: AtomTerm, beta: cp.Expression) -> list[cp.Constraint]:

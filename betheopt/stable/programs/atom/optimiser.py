@@ -4,7 +4,8 @@ For any multipliers z of the DCP part, the Lagrangian L(x, z) is convex in x and
 objective, so its tangent plane is too. Each term bounds that plane's part in its own variables, by
 evaluating its conjugate: F(β) + <y, β> is at least -log Z_B(w - y), and log Z_B(w) is at least
 <w, β> - F₀(β). The plane's slope in the other variables is the solver's round-off, which we charge
-as if no entry of the optimal x were further than max(1, |x|) from ours.
+as if no entry of the optimal x were further than max(1, |x|) from ours. A cost that the solver has
+left uncancelled is no round-off, and is charged as far as the problem's largest constant.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple, Self, cast
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.cone_form import ConeForm, sense
+from betheopt.conic.cone_form import LOOSE, ConeForm, sense
 from betheopt.conic.internals import Solution, is_plain_variable
 from betheopt.conic.proofs import cancelling
 from betheopt.conic.sequence import Verdict
@@ -40,6 +41,7 @@ from betheopt.stable.programs.primal.working_set import selected
 
 _LEAST_MULTIPLE = 1e-13  # A multiple of 0 leaves the domain, and this is 0 to round-off.
 _SLACK_MULTIPLE = 1e-7  # A constraint with a smaller multiplier says nothing of β.
+_ROUND_OFF = 1e-3  # the most that is left of a sum which cancels, relative to its terms
 _MANY_EDGES = 2_000  # Below, the programs that price edges in cost more than they save.
 _ROUGH = 1e-4  # the relative gap of sweeps that only set a tangent point
 
@@ -344,6 +346,9 @@ class Optimiser:
         if solved.is_settled:
             accuracy = self.settings.allowed_gap(unit * solved.value) / unit
             accuracy /= 10 * len(self.terms) + 1
+        if form.span >= LOOSE:  # Times so long a way, the solver's noise would spoil the bound.
+            priced = [np.flatnonzero(form.c), form.P.indices, *(term.own for term in self.terms)]
+            z = cancelling(form, z, np.concatenate(priced), _ROUND_OFF)
         bound, slopes = form.lagrangian(x, z)
         bound -= slopes @ x
         error_bound, point = float(form.violations(x) @ np.abs(z)), x.copy()
@@ -356,7 +361,9 @@ class Optimiser:
                 error_bound += term.multiple * max(point[term.t] - x[term.t], 0)
             if isinstance(term, EnergyTerm):
                 point[term.columns] = iterate.beta
-        bound += slopes @ x - np.abs(slopes) @ np.maximum(np.abs(x), 1)
+        is_linear = (form.c != 0) & (form.P.diagonal() == 0)
+        is_real = is_linear & (np.abs(slopes) > _ROUND_OFF * np.abs(form.c))
+        bound += slopes @ x - np.abs(slopes) @ np.maximum(np.abs(x).clip(1), form.span * is_real)
         if unit * bound > self.lower:
             self.lower, self.z, self._pricing = float(unit * bound), unit * z, solved.iterates
         found = Incumbent(point, self._objective(point), 2 * unit * error_bound, solved.iterates)
