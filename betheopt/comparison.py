@@ -1,7 +1,7 @@
 """Cone solvers side by side, on whole solves or on single programs, and those programs."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from importlib import metadata
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from betheopt.verbs.types import Constraints
 
     Model = StableModel | FactorGraph | ContinuousModel
+    Case = Model | cp.Problem
 
 Temperature = Literal["cold", "warm"]
 Job = Callable[..., dict[str, Any]]  # It runs a solver, and returns some columns of a `Trial`.
@@ -46,7 +47,7 @@ class Trial(NamedTuple):
         method: "primal", "dual", or "spa" for the sum-product algorithm.
         solver: The cone solver.
         start: "cold", or "warm" if the sum-product algorithm ran first.
-        model: The key of the model or the problem, if they came in a dict.
+        model: The key or the index of the model or the problem, if there were several.
         value: log Z_B, or a problem's objective.
         gap: For a convex model, the certified gap. For a problem, the gap between the primal and
             the dual objective at the solver's points.
@@ -98,7 +99,7 @@ class Trial(NamedTuple):
 
 
 def compare(
-    model: "Model | cp.Problem | Mapping[Any, Model | cp.Problem]",
+    model: "Case | Mapping[Any, Case] | Sequence[Case]",
     methods: Method | Iterable[Method] | None = None,
     solvers: str | Iterable[str] | None = None,
     *,
@@ -122,8 +123,8 @@ def compare(
     problem every solver gets the same data, and is judged by residuals and a gap that we compute.
 
     Args:
-        model: A real-stable, discrete or continuous model, a `cp.Problem`, or a dict of them. A
-            problem is left as it was.
+        model: A real-stable, discrete or continuous model, a `cp.Problem`, or a dict or list of them.
+            A problem is left as it was.
         methods: For a model. By default the primal and, for a real-stable one, the dual.
         solvers: By default every installed CVXPY solver that takes the exponential cone.
         starts: For a model, "cold", or "warm" to begin where message passing ends, or both.
@@ -183,7 +184,8 @@ def compare(
             job = partial(_answer, solve, one, method, solver, start == "warm", **options)
             yield Trial(method, solver, start), partial(job, solver_opts=chosen[solver])
 
-    named = model if isinstance(model, Mapping) else {None: model}
+    named: Any = dict(enumerate(model)) if isinstance(model, list | tuple) else model
+    named = named if isinstance(named, Mapping) else {None: model}
     for one in named.values():
         if not isinstance(one, cp.Problem):
             _check_conic(one, "compare")
@@ -196,11 +198,10 @@ def compare(
             for blank, job in ways(one):
                 trial = _repeated(partial(_measured, blank, job, tuned, max_seconds), repeats)
                 reference = reference if trial.solver else trial.value
-                if (value := trial.value) is not None and reference is not None:
-                    trial = trial._replace(
-                        from_spa=0.0 if value == reference else value - reference
-                    )
-                trials.append(trial._replace(model=name))
+                value, from_spa = trial.value, None
+                if value is not None and reference is not None:
+                    from_spa = 0.0 if value == reference else value - reference
+                trials.append(trial._replace(model=name, from_spa=from_spa))
             advance()
     return Rows(trials)
 
@@ -266,10 +267,10 @@ def _listed(names: Iterable[str]) -> list[Any]:
 
 def _options_by_solver(solvers: list[str], given: Mapping[str, Any]) -> dict[str, Any]:
     """Each solver, as CVXPY spells it, with its options."""
-    known = {name.lower(): name for name in cp.installed_solvers()}
-    solvers = [known.get(str(solver).lower(), solver) for solver in solvers]
-    if all(key.lower() in known and isinstance(own, Mapping) for key, own in given.items()):
-        by_solver = {known[key.lower()]: own for key, own in given.items()}
+    solvers = [solver.upper() if isinstance(solver, str) else solver for solver in solvers]
+    if set(by_solver := {key.upper(): own for key, own in given.items()}) <= set(
+        cp.installed_solvers()
+    ):
         return {solver: by_solver.get(solver) for solver in solvers}
     if len(solvers) > 1:
         raise ModelError(
@@ -292,9 +293,9 @@ def _answer(verb: Callable[..., Any], *arguments: Any, **options: Any) -> dict[s
     try:
         result, error = verb(*arguments, **options), None
     except ConvergenceError as failure:
-        if failure.result is None:
+        if (result := failure.result) is None:
             raise
-        result, error = failure.result, f"ConvergenceError: {failure}"
+        error = f"ConvergenceError: {failure}"
     columns = {"value": result.log_z_bethe, "gap": result.gap, "status": result.status}
     return columns | {"error": error, "iterations": sum(s.iterations for s in result.history)}
 
@@ -308,7 +309,9 @@ def _judged(form: ConeForm, settings: Settings) -> dict[str, Any]:
         primal, dual, gap = form.residuals(form.x.value, form.multipliers(blocks))
         value = sign * float(problem.value)
         columns = {"value": value, "gap": gap, "primal_residual": primal, "dual_residual": dual}
-        if (worst := max(primal, dual, gap / max(1.0, abs(value)))) <= allowed:
+        if (
+            worst := max(primal, dual, gap / max(1.0, abs(problem.value - form.offset)))
+        ) <= allowed:
             return columns | {"status": "optimal"}
         return columns | {"status": "inaccurate", "error": f"{run.status}, but off by {worst:.1e}"}
     with studied(lambda *_: None, tuned=True):  # Our own search for a proof is off the record.

@@ -106,7 +106,7 @@ def test_a_solver_is_judged_by_its_points_and_not_by_its_word(vector, column, mo
 def test_a_claim_that_there_is_no_optimum_is_checked(monkeypatch):
     x, real = cp.Variable(), scs.solve
     problems = [cp.Problem(cp.Maximize(x), rows) for rows in ([x >= 1, cp.exp(x) <= 1], [x >= 1])]
-    table = bo.compare(dict(enumerate(problems)), solvers="SCS")
+    table = bo.compare(problems, solvers="SCS")
     assert [(r.status, r.value) for r in table] == [("infeasible", -np.inf), ("unbounded", np.inf)]
 
     def lying(*data, **settings):
@@ -150,9 +150,9 @@ def test_every_cone_is_kept_unless_a_working_set_is_asked_for():
 
 
 def test_a_failure_is_a_row():
-    table = bo.compare(MODEL, "primal", ["CLARABEL", "<b>"], max_iters=1)
+    table = bo.compare(MODEL, "primal", ["CLARABEL", "<B>"], max_iters=1)
     assert [row.status for row in table] == ["optimal", "unconverged", "failed"]
-    assert "<b>" in repr(table) and "<b>" not in table._repr_html_()
+    assert "<B>" in repr(table) and "<B>" not in table._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -207,3 +207,12 @@ def test_a_continuous_model_is_compared_on_one_grid():
     assert max(abs(row.from_spa) for row in table) < 1e-6
     with pytest.raises(bo.ModelError, match="Gaussian"):
         bo.compare(bo.models.gaussian(np.eye(2)))
+
+
+def test_a_constant_that_no_solver_sees_does_not_change_its_verdict():
+    x = cp.Variable(3)
+    costs = [1e4 * cp.sum(cp.exp(x)) + constant for constant in (0, -3e4)]
+    table = bo.compare(
+        [cp.Problem(cp.Minimize(cost), [x >= 0]) for cost in costs], solvers="CLARABEL"
+    )
+    assert [(row.model, row.status) for row in table] == [(0, "optimal"), (1, "optimal")]

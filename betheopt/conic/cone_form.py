@@ -58,7 +58,7 @@ class ConeForm:
         self.A = sp.csr_array(sp.diags_array(1.0 * self._binding) @ data["A"])
         self.b = np.where(self._binding, data["b"], 0.0)
         if not all(np.isfinite(own).all() for own in (self.A.data, self.b, self.c, self.P.data)):
-            raise ModelError("the problem holds a NaN, or an inf that is not a loose bound")
+            raise ModelError("the problem holds a NaN, an unset Parameter, or an inf that binds")
         self.x, self.scales = cp.Variable(len(self.c), name="x"), np.ones(len(self.b))
         self.is_equation = np.isin(rows := np.arange(len(self.b)), self.cones.zero)
         self.is_inequality = np.isin(rows, self.cones.nonnegative)

@@ -156,10 +156,10 @@ def from_scs(chain: Any, inverse: Any, x: Floats, y: Floats) -> Solution:
     return chain.invert({"x": x, "y": y, "info": info}, inverse)
 
 
-def run_started_scs(chain: Any, data: dict[str, Any], point: Any, **options: Any) -> Any:
-    """SCS's raw answer from a start, which CVXPY takes only as the cache of an earlier solve."""
-    verbose = options.pop("verbose", False)
-    return chain.solver.solve_via_data(data, True, verbose, options, {cp.SCS: point})
+def run_solver(chain: Any, data: Any, point: Any, verbose: bool = False, **options: Any) -> Any:
+    """A solver's raw answer. CVXPY takes a start for SCS only as the cache of an earlier solve."""
+    cache = {cp.SCS: point} if point else {}
+    return chain.solver.solve_via_data(data, bool(point), verbose, options, cache)
 
 
 def scs_point(problem: cp.Problem, data: dict[str, Any], start: Any) -> dict[str, Floats]:

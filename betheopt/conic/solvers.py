@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cvxpy as cp
 import scs
 
-from betheopt.conic.internals import publish, read_answer, run_started_scs, scs_point
+from betheopt.conic.internals import publish, read_answer, run_solver, scs_point
 from betheopt.conic.start import Start
 from betheopt.foundations.clock import check_time, seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
@@ -199,11 +199,7 @@ def _run(problem: cp.Problem, solver: Any, options: dict[str, Any], start: Start
     )
     point = start and scs_point(problem, data, start)
     compiled = time.perf_counter()
-    if point:
-        raw = run_started_scs(chain, data, point, **options)
-    else:  # CVXPY's own warm start would only keep the previous call's options.
-        rest = dict(options)
-        raw = chain.solve_via_data(problem, data, False, rest.pop("verbose", False), rest)
+    raw = run_solver(chain, data, point, **options)
     times = compiled - began, time.perf_counter() - compiled
     if solver == cp.SCS and raw["info"]["status_val"] == scs.SIGINT:  # SCS swallows Ctrl-C.
         raise KeyboardInterrupt

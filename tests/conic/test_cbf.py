@@ -94,7 +94,7 @@ def test_what_cannot_be_written_leaves_no_file(tmp_path):
         ("bo.programs", model),
         ("not a single cone", cp.Problem(cp.Minimize(bo.free_energy(model, model.variable())))),
         ("no integer", cp.Problem(cp.Minimize(cp.Variable(integer=True)))),
-        ("not a loose bound", cp.Problem(cp.Minimize(x), [x >= np.inf])),
+        ("inf that binds", cp.Problem(cp.Minimize(x), [x >= np.inf])),
         ("no variables", cp.Problem(cp.Minimize(0))),
     ]:
         with pytest.raises(bo.ModelError, match=message):

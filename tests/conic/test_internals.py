@@ -75,7 +75,7 @@ def test_scs_takes_our_start_from_the_solver_cache_in_our_order_of_rows():
     data, chain, inverse = problem.get_problem_data(cp.SCS)
     point = internals.scs_point(problem, data, start)
     for given, is_exact in (point, True), (point | {"y": 0 * point["y"]}, False):
-        raw = internals.run_started_scs(chain, data, given, normalize=False)
+        raw = internals.run_solver(chain, data, given, normalize=False)
         solution, iterations = internals.read_answer(chain, inverse, raw)
         assert (solution.status, iterations == 0) == (cp.OPTIMAL, is_exact)
 

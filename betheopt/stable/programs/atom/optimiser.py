@@ -114,28 +114,21 @@ class EnergyTerm(AtomTerm):
     @classmethod
     def first(cls, epigraph: Epigraph, form: ConeForm, settings: Settings) -> Self:
         """The term of the first program."""
-        model, last, is_warm = epigraph.model, epigraph.atom.args[0].value, settings.warm_start
-        start: Point | Floats | None
-        if (
-            is_warm
-            and last is not None
-            and not model.layout.hidden
-            and contains(model, last, OUTSIDE)
-        ):
-            start = model.reduction.restrict(flat_point(model, last, "beta")).clip(0, 1)
-        else:
-            start = _priced(epigraph, form, is_warm)
-        # The prices of rows that repeat the margins may be huge, so we fit fields without them.
-        term = cls.at(
-            epigraph, form, start.bracket.marginals if isinstance(start, PricedPoint) else start
-        )
+        model, last, priced = epigraph.model, epigraph.atom.args[0].value, None
+        is_given = settings.warm_start and last is not None and not model.layout.hidden
+        if is_given and contains(model, last, OUTSIDE):
+            start: Any = model.reduction.restrict(flat_point(model, last, "beta")).clip(0, 1)
+        elif isinstance(start := _priced(epigraph, form, settings.warm_start), PricedPoint):
+            # The prices of rows that repeat the margins may be huge, so we fit fields without them.
+            priced, start = start, start.bracket.marginals
+        term = cls.at(epigraph, form, start)
         # Under a bound of its own, F would need the value of the held edges too.
         if not (settings.working_set and term.is_added and len(term.columns) > _MANY_EDGES):
             return term
         goal = settings.allowed_gap(model.core.left.ranks.sum())
-        if isinstance(start, PricedPoint):
-            return replace(term, working=selected(model.reduction, start, goal, False)[0])
-        return term.selected(term.tangent if is_warm else None, goal)
+        if priced:
+            return replace(term, working=selected(model.reduction, priced, goal, False)[0])
+        return term.selected(term.tangent if settings.warm_start else None, goal)
 
     def variables(self, surrogate: Surrogate) -> int:
         return surrogate.size - surrogate.width
@@ -184,10 +177,8 @@ class LogZTerm(AtomTerm):
         core = self.model.core
         own = Conjugate(surrogate, x, self.columns, core.log_weights)
         constant = core.log_constant - surrogate.constant
-        piece, start = (
-            self._under_t(x, own.cost + constant, own.constraints, own),
-            own.start(self.multiple),
-        )
+        piece = self._under_t(x, own.cost + constant, own.constraints, own)
+        start = own.start(self.multiple)
         start.multipliers[piece.constraints[-1].id] = np.array([-self.multiple])
         return piece._replace(start=start)
 
