@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from betheopt.verbs.types import Constraints
 
     Model = StableModel | FactorGraph | ContinuousModel
-    Case = Model | cp.Problem
 
 Temperature = Literal["cold", "warm"]
 Job = Callable[..., dict[str, Any]]  # It runs a solver, and returns some columns of a `Trial`.
@@ -99,7 +98,7 @@ class Trial(NamedTuple):
 
 
 def compare(
-    model: "Case | Mapping[Any, Case] | Sequence[Case]",
+    model: "Model | cp.Problem | Mapping[Any, Model | cp.Problem] | Sequence[Model | cp.Problem]",
     methods: Method | Iterable[Method] | None = None,
     solvers: str | Iterable[str] | None = None,
     *,
@@ -123,8 +122,8 @@ def compare(
     problem every solver gets the same data, and is judged by residuals and a gap that we compute.
 
     Args:
-        model: A real-stable, discrete or continuous model, a `cp.Problem`, or a dict or list of them.
-            A problem is left as it was.
+        model: A real-stable, discrete or continuous model, a `cp.Problem`, or a dict or a list
+            of them. A problem is left as it was.
         methods: For a model. By default the primal and, for a real-stable one, the dual.
         solvers: By default every installed CVXPY solver that takes the exponential cone.
         starts: For a model, "cold", or "warm" to begin where message passing ends, or both.

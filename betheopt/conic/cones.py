@@ -1,5 +1,6 @@
 """A product of cones: which rows each one has, and a point of it near one that lies outside."""
 
+import math
 from itertools import groupby
 from typing import Any, NamedTuple, Self
 
@@ -30,7 +31,7 @@ class ProductCone(NamedTuple):
 
         def take(*shape: int) -> Ints:
             nonlocal first
-            return np.arange(first, first := first + np.prod(shape)).reshape(shape)
+            return np.arange(first, first := first + math.prod(shape)).reshape(shape)
 
         def square(size: int) -> Ints:
             rows, upper = np.zeros((size, size), dtype=int), np.triu_indices(size)
@@ -64,7 +65,7 @@ class ProductCone(NamedTuple):
         dx, dy, dz = _to_exponential(u - v, -u, w) if dual else _to_exponential(u, v, w)
         s[self.exponential.T] += (-dy, -dy - dx, dz) if dual else (dx, dy, dz)
         units = np.array([self.alphas, 1 - self.alphas, self.alphas**0]) if dual else 1
-        s[self.power.T] += units * _to_power(*(s[self.power.T] / units), self.alphas)
+        s[self.power.T] += units * _to_power(self.alphas, *(s[self.power.T] / units))
         return s
 
 
@@ -82,7 +83,7 @@ def _to_exponential(x: Floats, y: Floats, z: Floats) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _to_power(x: Floats, y: Floats, z: Floats, a: Floats) -> Floats:
+def _to_power(a: Floats, x: Floats, y: Floats, z: Floats) -> Floats:
     """The move to x^a y^(1 - a) >= |z|: into x, y >= 0, and then along one of the axes."""
     u, v = x.clip(min=0), y.clip(min=0)
     mean = u**a * v ** (1 - a)
@@ -94,6 +95,6 @@ def _to_power(x: Floats, y: Floats, z: Floats, a: Floats) -> Floats:
 
 
 def _shortest(*moves: list[Floats]) -> Floats:
-    stacked = np.array(moves)
+    stacked: Floats = np.array(moves)
     best = np.nanargmin(np.abs(stacked).sum(axis=1), axis=0)
     return stacked[best, :, np.arange(len(best))].T

@@ -151,7 +151,8 @@ def solve_program(
             f"the cone solver failed; try another solver=, or solver=None ({failure})"
         )
     work = "iterations", "compile_time", "solve_time"
-    return best._replace(**{name: sum(getattr(run, name) for run in runs) for name in work})
+    totals: dict[str, Any] = {name: sum(getattr(run, name) for run in runs) for name in work}
+    return best._replace(**totals)
 
 
 def _attempts(

@@ -107,9 +107,9 @@ class Engine:
             # Conjugate gradients would magnify the residuals that the form's start has left.
             duals = {block.constraint.id: near[1][block.rows[0]] for block in blocks}
             start = Start({x.id: near[0]}, duals, {"linear_solver": "qdldl"})
-            for piece in pieces:
-                start.values.update(piece.start.values)
-                start.multipliers.update(piece.start.multipliers)
+            for values, duals, _ in filter(None, (piece.start for piece in pieces)):
+                start.values.update(values)
+                start.multipliers.update(duals)
         run = solve_program(self.problem, self.settings, start, is_plausible, accuracy)
         if not run.solved:
             raise Unsolvable(run)
