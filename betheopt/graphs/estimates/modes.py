@@ -27,7 +27,8 @@ from betheopt.graphs.presolve.core import Core
 from betheopt.graphs.presolve.support import Infeasible
 
 _LEAST_WORK, _MOST_WORK = 1e8, 2e9  # nominal nanoseconds for a guide, or for one check
-_MODE_COST, _MODES = 100.0, 48  # nominal nanoseconds for each table entry, and how many to seek
+_MODES, _MODE_SWEEPS = 48, 10  # how many to seek, and the sweeps that bring each near its optimum
+_MODE_COST = 300.0  # nominal nanoseconds for each table entry
 _ISLANDS = 32  # the fewest that give an error bar
 _NEAR = 7.0  # a gap below the upper bound that enough particles can make up for
 _SIGHTINGS = 5  # expected of any region that matters
@@ -139,7 +140,7 @@ class Guide(NamedTuple):
     @property
     def is_quick(self) -> bool:
         """Whether the task would end before a better guide had been found."""
-        return self.work < _MOST_WORK / 2
+        return self.work < _MOST_WORK
 
     def improved(self) -> "Guide":
         """The best guide, if that would repay."""
@@ -156,11 +157,11 @@ class Guide(NamedTuple):
         if self.is_near:
             yield first, lower
             return
-        work = float(np.clip(4 * self.work, 2 * _LEAST_WORK, _MOST_WORK))
+        work = float(np.clip(self.work, 2 * _LEAST_WORK, _MOST_WORK))
         second = tempered(core, buckets.tree, work)
         samplers = [first, *([task.sampler(second)] if second else [])]
-        trials = {sampler: _trial(core, sampler, work) for sampler in samplers}
-        floors, is_trusted = _mean_field_floors(core, task.rng, work), False
+        trials = {sampler: _trial(core, sampler, work / 2) for sampler in samplers}
+        floors, is_trusted = _mean_field_floors(core, task.rng, work / 2), False
         for sampler, sums in trials.items():
             sampler.variance = max(sampler.variance, sums.size * math.log(sums.islands / sums.ess))
             if (share := 1 - 2 * _SURE / sums.ess) > 0:  # A few islands may all agree by chance.
@@ -202,16 +203,16 @@ def scattered(core: Core, rng: np.random.Generator, seed: int, alike: bool) -> I
 
 def modes(core: Core, rng: np.random.Generator, work: float) -> Iterator[tuple[float, Floats]]:
     """Optima of mean field with their bounds, each grown from a state that the others neglect."""
-    seen = np.where(core.alive, 0.0, np.inf)
+    seen, variable = np.where(core.alive, 0.0, np.inf), owners(core.flat.state_start)
     for attempt in range(int(min(work / (_MODE_COST * (core.size + len(seen))), _MODES))):
         seed = int(np.argmin(seen + rng.random(len(seen)) / 10))
         if (states := scattered(core, rng, seed, alike=attempt % 2 == 1)) is None:
             return
         beliefs = point_mass(core, states)
         # It is held at first, or a larger basin would swallow its mode.
-        held = core.by_state(np.add.reduceat(np.arange(len(seen)) == seed, core.first_state) > 0)
-        mean_field(core.replaced(unary=np.where(held > beliefs, -np.inf, core.flat.unary)), beliefs)
-        yield mean_field(core, beliefs), beliefs
+        held = np.where((variable == variable[seed]) & (beliefs == 0), -np.inf, core.flat.unary)
+        mean_field(core.replaced(unary=held), beliefs, _MODE_SWEEPS // 2)
+        yield mean_field(core, beliefs, _MODE_SWEEPS), beliefs
         seen = np.maximum(seen, beliefs)
         seen[seed] += 1
 

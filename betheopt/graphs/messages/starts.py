@@ -122,10 +122,10 @@ def _best_overlap(left: Floats, right: Floats, coupling: Floats) -> Floats:
     return np.clip(overlap, left + right - 1, np.minimum(left, right))
 
 
-def mean_field(core: Core, beliefs: Floats) -> float:
+def mean_field(core: Core, beliefs: Floats, sweeps: int = _MEAN_FIELD_SWEEPS) -> float:
     """E_q[log f] + H(q) <= log Z, as `beliefs` that avoid every zero move to a best product q."""
     flat = core.flat
-    _ascend(flat, beliefs, greedy=False)
+    _ascend(flat, beliefs, sweeps, greedy=False)
     expected = flat.unary.copy()
     _add_expectations(flat, flat.parent, beliefs, expected)
     used = beliefs > 0
@@ -135,7 +135,7 @@ def mean_field(core: Core, beliefs: Floats) -> float:
 def local_maximum(core: Core, states: Ints) -> Ints:
     """From a valid configuration, one that no change of a single variable improves."""
     beliefs = point_mass(core, states)
-    _ascend(core.flat, beliefs, greedy=True)
+    _ascend(core.flat, beliefs, _MEAN_FIELD_SWEEPS, greedy=True)
     return core.argmax(beliefs)
 
 
@@ -145,9 +145,9 @@ def point_mass(core: Core, states: Ints) -> Floats:
     return beliefs
 
 
-def _ascend(flat: Flat, beliefs: Floats, greedy: bool) -> None:
+def _ascend(flat: Flat, beliefs: Floats, sweeps: int, greedy: bool) -> None:
     with progress("mean field", "sweeps") as advance:
-        for _ in range(_MEAN_FIELD_SWEEPS):
+        for _ in range(sweeps):
             if _sweep(flat, beliefs, flat.unary.copy(), greedy) < 1e-5 or seconds_left() <= 0:
                 return
             advance()
