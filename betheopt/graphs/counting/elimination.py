@@ -100,7 +100,7 @@ def summed_out(
         )
         raise TooLargeError(
             f"summing exactly would take {cost} max_seconds={max_seconds:g} in every order tried; "
-            "bo.estimate gives Z with an error bar, and bo.bounds a bracket"
+            "bo.estimate and bo.true_marginals give error bars, and bo.bounds a bracket on Z"
         )
     if marginals and (found := network.marginals())[0] > -math.inf:
         return found

@@ -158,7 +158,7 @@ class Guide(NamedTuple):
             yield first, lower
             return
         work = float(np.clip(self.work, 2 * _LEAST_WORK, _MOST_WORK))
-        second = tempered(core, buckets.tree, work)
+        second = tempered(core, buckets.tree, _MOST_WORK)
         samplers = [first, *([task.sampler(second)] if second else [])]
         trials = {sampler: _trial(core, sampler, work / 2) for sampler in samplers}
         floors, is_trusted = _mean_field_floors(core, task.rng, work / 2), False

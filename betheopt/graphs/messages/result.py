@@ -67,7 +67,7 @@ class FactorGraphResult(GraphResult):
             yield "  The beliefs obey side constraints, so this is no bound on Z."
         elif self.bound is None and self.marginals is not None:
             yield "  Z_B is no bound on Z, and may be far from it, as the model is frustrated."
-            yield "  bo.exact or bo.estimate can tell Z, and bo.bounds brackets it."
+            yield "  bo.exact or bo.estimate can tell Z, and bo.true_marginals the marginals."
 
 
 class JudgedPoint(NamedTuple):
