@@ -2,11 +2,13 @@
 
 Guided weights never exceed the mini-bucket bound, so if that is near, enough particles rule this
 out. If it is far, we collect floors under Z P(x_i = s) for every state: from mean field at many
-modes, and from what guided and annealed particles have each seen. A sampler must reach them all.
+modes, from what guided and annealed particles have each seen, and from clamping what they have not.
+A sampler must reach them all.
 """
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import chain
 from typing import NamedTuple
@@ -33,6 +35,7 @@ _ISLANDS = 32  # the fewest that give an error bar
 _NEAR = 7.0  # a gap below the upper bound that enough particles can make up for
 _SIGHTINGS = 5  # expected of any region that matters
 _SURE = 4.0  # standard errors
+_PROBES, _LIKELY = 4, 0.05  # how many unseen states to clamp, and their least belief
 _APART = 1e-3  # the overlap of two modes below which their weights add up
 
 
@@ -84,6 +87,12 @@ class StateSums(NamedTuple):
         spread = np.sqrt(np.maximum(squares - shares**2 / self.islands, 0))
         with np.errstate(divide="ignore"):
             return self.log_z + np.log(np.maximum(shares + errors * spread, 0))
+
+    @property
+    def floors(self) -> Floats:
+        """What those surely exceed. A few islands prove little, as they may agree by chance."""
+        share = 1 - 2 * _SURE / self.ess
+        return self.limits(-_SURE) + (math.log(share) if share > 0 else -math.inf)
 
 
 class Task(NamedTuple):
@@ -164,8 +173,9 @@ class Guide(NamedTuple):
         floors, is_trusted = _mean_field_floors(core, task.rng, work / 2), False
         for sampler, sums in trials.items():
             sampler.variance = max(sampler.variance, sums.size * math.log(sums.islands / sums.ess))
-            if (share := 1 - 2 * _SURE / sums.ess) > 0:  # A few islands may all agree by chance.
-                floors = np.maximum(floors, sums.limits(-_SURE) + math.log(share))
+            floors = np.maximum(floors, sums.floors)
+        if not (second and trials[samplers[1]].floors[-1] > -math.inf):
+            floors = np.maximum(floors, self._floors_of_unseen(trials[first]))
         for sampler in sorted(trials, key=lambda one: (one.variance + 1) * one.proposal.cost):
             if _reaches(core, sampler, trials[sampler], floors, task.share):
                 is_trusted = True
@@ -175,6 +185,22 @@ class Guide(NamedTuple):
                 "the particles missed a mode that holds much of the weight; try a larger "
                 "max_table, condition on a variable that tells the modes apart, or use bo.bounds"
             )
+
+    def _floors_of_unseen(self, sums: StateSums) -> Floats:
+        """Floors from clamping some states that the bound finds likely, and that no island has."""
+        core, beliefs = self.core, self.buckets.downward()[0]
+        whole = np.arange(len(core.free)), np.ones(len(core.flat.parent), dtype=bool)
+        floors = np.full(len(beliefs) + 1, -np.inf)
+        for _ in range(_PROBES):
+            beliefs *= sums.logs[0, :-1] == -np.inf
+            if beliefs[state := int(beliefs.argmax())] < _LIKELY:
+                break
+            beliefs[state] = 0
+            with suppress(Infeasible):
+                probe = self.of(core.restricted(*whole, _held(core, state)), self.task)
+                sums = _trial(probe.core, probe.sampler, _LEAST_WORK)
+                floors = np.maximum(floors, sums.floors)
+        return floors
 
 
 def growing_sums(core: Core, sampler: Sampler) -> Iterator[StateSums]:
@@ -203,18 +229,24 @@ def scattered(core: Core, rng: np.random.Generator, seed: int, alike: bool) -> I
 
 def modes(core: Core, rng: np.random.Generator, work: float) -> Iterator[tuple[float, Floats]]:
     """Optima of mean field with their bounds, each grown from a state that the others neglect."""
-    seen, variable = np.where(core.alive, 0.0, np.inf), owners(core.flat.state_start)
+    seen = np.where(core.alive, 0.0, np.inf)
     for attempt in range(int(min(work / (_MODE_COST * (core.size + len(seen))), _MODES))):
         seed = int(np.argmin(seen + rng.random(len(seen)) / 10))
         if (states := scattered(core, rng, seed, alike=attempt % 2 == 1)) is None:
             return
         beliefs = point_mass(core, states)
-        # It is held at first, or a larger basin would swallow its mode.
-        held = np.where((variable == variable[seed]) & (beliefs == 0), -np.inf, core.flat.unary)
-        mean_field(core.replaced(unary=held), beliefs, _MODE_SWEEPS // 2)
+        if beliefs[seed]:  # It is held at first, or a larger basin would swallow its mode.
+            mean_field(core.replaced(unary=_held(core, seed)), beliefs, _MODE_SWEEPS // 2)
         yield mean_field(core, beliefs, _MODE_SWEEPS), beliefs
         seen = np.maximum(seen, beliefs)
         seen[seed] += 1
+
+
+def _held(core: Core, state: int) -> Floats:
+    """The log-tables of the variables, with the other states of this state's variable dead."""
+    variable = owners(core.flat.state_start)
+    is_rival = (variable == variable[state]) & (np.arange(len(variable)) != state)
+    return np.where(is_rival, -np.inf, core.flat.unary)
 
 
 def _mean_field_floors(core: Core, rng: np.random.Generator, work: float) -> Floats:

@@ -88,7 +88,10 @@ def test_no_mode_is_missed(clash, quick):
     assert bo.sample(model, 300, max_table=4).marginals == pytest.approx(truth, abs=0.15)
 
 
-def test_a_mode_that_no_sampler_reaches_is_refused(quick, monkeypatch):
+@pytest.mark.parametrize("left_out", ["_MODES", "_PROBES"])
+def test_a_mode_that_no_sampler_reaches_is_refused(left_out, quick, monkeypatch):
+    """Mean field finds it, and so does clamping."""
+    monkeypatch.setattr(modes, left_out, 0)
     monkeypatch.setattr(modes, "tempered", lambda *_: None)
     model, *_ = switches([20, 20, 20], [8, 8, 8])
     with pytest.raises(bo.ConvergenceError, match="missed a mode"):
