@@ -79,10 +79,9 @@ def _derivative(
     theta: Tensor, found: Tensor, x: Tensor, transposed: bool, kind: str, key: int, shape: list[int]
 ) -> Tensor:
     """The vectors lie along the second last axis of x."""
-    arrays: Any = (array.numpy(force=True) for array in (theta, found, x.movedim(-2, 0)))
-    return torch.from_numpy(
-        _operation(kind, key, shape).derivative(*arrays, transposed)
-    ).contiguous()
+    w, beta, vectors = (array.numpy(force=True) for array in (theta, found, x.movedim(-2, 0)))
+    product = _operation(kind, key, shape).derivative(w, beta, vectors, transposed)
+    return torch.from_numpy(product).contiguous()
 
 
 def _operation(kind: str, key: int, shape: list[int]) -> Operation:

@@ -82,15 +82,15 @@ def _sweep(
 ) -> Iterator[SweptGroup]:
     """Only matchings have `empty`. Other models share the presolve for the zeros of the first."""
     if empty:
-        is_valid = ((np.abs(w) <= _LARGEST_LOG) | (w == -np.inf)).all(axis=1)
+        fits = (np.abs(w) <= _LARGEST_LOG) | (w == -np.inf)
         core, constants = unreduced(model), np.zeros(len(w))
     else:
         model = model.with_weights(log_weights=np.where(w[0] == -np.inf, -np.inf, 0.0))
         if model.witness or not len((reduction := model.reduction).free):
             return
         w = np.pad(w, [(0, 0), (0, model.layout.hidden)])
-        is_valid = np.where(w[0] == -np.inf, w == -np.inf, np.abs(w) < WIDE).all(axis=1)
-        core, w = model.core, np.where(is_valid[:, None], w, 0.0)
+        fits = np.where(w[0] == -np.inf, w == -np.inf, np.abs(w) < WIDE)
+        core, w = model.core, np.where(fits, w, 0.0)
         constants = reduction.log_constant + w[:, reduction.fixed_ones].sum(axis=1)
         w = np.take(w, reduction.free, axis=1)
     swept, count = Swept.empty(*w.shape), max(_TASK // w.shape[1], 1)
@@ -107,4 +107,5 @@ def _sweep(
         by_edge[:, 0], by_edge[:, 1:] = reduction.base, np.where(reduction.base, np.inf, -np.inf)
         by_edge[:, :, reduction.free] = swept.by_edge
         swept = swept._replace(by_edge=by_edge)
-    yield SweptGroup(places, model.layout.shape, swept, is_valid & swept.is_closed(settings.tol))
+    is_done = fits.all(axis=1) & swept.is_closed(settings.tol)
+    yield SweptGroup(places, model.layout.shape, swept, is_done)

@@ -40,7 +40,8 @@ def by_subsets(
     is_live = theta != -np.inf
     cells = is_live[:, :size].reshape(len(theta), *shape)
     if min(shape) > _FEW and not (used := np.hstack([cells.any(2), cells.any(1)])).all():
-        if x is None:  # A line without a cell stays unmatched.
+        # Lines without a cell are padding, and stay unmatched. The rest are a smaller matrix.
+        if x is None:
             found = np.where(is_live, 0.0, -np.inf) if log else is_live.astype(float)
         for lines in np.unique(used, axis=0):
             own, (rows, columns) = (used == lines).all(axis=1), np.split(lines, shape[:1])
@@ -49,6 +50,7 @@ def by_subsets(
             log_z[own], found[kept] = by_subsets(theta[kept], inner, log, along, transposed)
         log_z += theta[:, size:].sum(axis=1, where=~used)
         return np.where(np.isfinite(log_z), log_z, np.nan), found
+    # How many lines of each side may stay unmatched.
     sides = np.split(is_live[:, size:], shape[:1], axis=1)[:: -1 if shape[0] < shape[1] else 1]
     longer, shorter = (int(side.sum(axis=1).max()) for side in sides)
     if 0 < min(shape) <= _MOST_COLUMNS[log] and max(shape) << min(shape) <= _MOST_SETS:
@@ -60,7 +62,7 @@ def by_subsets(
 
         count = min(_TASK[0] // len(paths.sets), _TASK[1])
         tasks = (slice(k, k + max(count, 1)) for k in range(0, len(theta), max(count, 1)))
-        list((in_threads if count else map)(run, tasks))
+        list((in_threads if count else map)(run, tasks))  # The largest tables must take turns.
     return log_z, found
 
 
