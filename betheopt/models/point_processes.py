@@ -25,6 +25,7 @@ _LARGE_WHOLE = 1e4
 _MISFIT = 1e-9  # of a kernel's correlations, in double precision
 _CLEAR = 1e3  # times its noise, a pivot is surely not round-off
 _EXACT_ITEMS = 60
+_ADVICE = "lower the quotas, give the features, or add a small multiple of the identity"
 
 
 def partition_dpp(
@@ -83,15 +84,24 @@ def partition_dpp(
     labels, owners = _groups(memberships, quotas)
     ranks = counts_for(labels, quotas, "quotas")
     total, whole = int(ranks.sum()), entries.copy() if exact_type(entries) else None
+    is_rounded = kernel is not None and (whole is None or len(items) > _EXACT_ITEMS)
     if kernel is not None:
-        rows, whole = _factor(matrix, entries, whole is not None, total), None
+        rows, whole = _factor(matrix, entries, not is_rounded, total), None
     else:
         rows = matrix if whole is None else whole
     if rows.shape[1] > total and _can_rotate(rows, whole is not None):
         rows = _principal_coordinates(rows.astype(float))
     layout = Named(items, [("determinant", [name]), ("group", labels)])
     whole = None if whole is rows else whole
-    return PointProcess.of(rows, owners, ranks, layout, weights, log_weights, whole)
+    model = PointProcess.of(rows, owners, ranks, layout, weights, log_weights, whole)
+    # Z = 0 is certain only if a group has too few items, since round-off may hide a volume.
+    usable = np.bincount(owners, rows.any(axis=1) & (model.log_weights > -np.inf), len(ranks))
+    if is_rounded and rows.shape[1] < len(rows) and (usable >= ranks).all() and model.witness:
+        raise ModelError(
+            f"the kernel has rank {rows.shape[1]} up to round-off, which leaves no set with these "
+            f"quotas any weight that it can resolve; {_ADVICE}"
+        )
+    return model
 
 
 def _groups(memberships: list[Any], quotas: Any) -> tuple[list[Any], Any]:
@@ -110,7 +120,7 @@ def _groups(memberships: list[Any], quotas: Any) -> tuple[list[Any], Any]:
     return listed, numbers[len(labels) :]
 
 
-def _factor(kernel: Floats, entries: Any, is_whole: bool, total: int) -> Floats:
+def _factor(kernel: Floats, entries: Any, is_exact: bool, total: int) -> Floats:
     """F of least width with FF' = kernel, by pivoted Cholesky on the kernel's correlations."""
     if kernel.shape[0] != kernel.shape[1]:
         raise ModelError(f"kernel must be square, but has shape {kernel.shape}")
@@ -133,13 +143,12 @@ def _factor(kernel: Floats, entries: Any, is_whole: bool, total: int) -> Floats:
     refuse(misfit, "kernel", "keeps the matrix from being positive semidefinite")
     pivots = factor.diagonal()[: min(rank, total)] ** 2
     is_faint = len(pivots) and pivots[-1] < min(_CLEAR * noise, math.sqrt(noise))
-    if (is_faint or rank < total) and is_whole and len(kernel) <= _EXACT_ITEMS:
+    if (is_faint or rank < total) and is_exact:
         return _exact_factor(exactly(entries))
     if is_faint and rank < len(kernel) and total > rank - 2:
         raise ModelError(
             f"the kernel's eigenvalues fade into round-off at about rank {rank}, so it cannot "
-            f"decide the weights of sets of {total}; lower the quotas, give the features, or add a "
-            "small multiple of the identity"
+            f"decide the weights of sets of {total}; {_ADVICE}"
         )
     return np.where(np.abs(rows) > _FACTOR_NOISE, rows, 0.0) * lengths[:, None]
 

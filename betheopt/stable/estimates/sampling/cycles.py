@@ -9,8 +9,8 @@ Syljuåsen and Sandvik (2002). Left nodes always answer the loss of an edge, and
 A node that may stay empty has one more half, its *vacancy*, with no twin. A cycle that begins at a
 vacancy is a path, and ends at another; any other cycle leaves the vacancies alone.
 
-Any split of an edge's log-weight between its halves is valid. The tempered Bethe fields make each
-side want an edge as much as the other does, which keeps cycles short.
+Any split of an edge's log-weight between its halves is valid. One that follows the tempered Bethe
+fields makes each side want an edge as much as the other does, which keeps cycles short.
 """
 
 from collections.abc import Callable
@@ -73,10 +73,8 @@ class Holdings(NamedTuple):
 
 def cycle_walk(guide: Point) -> Walk:
     """The chain for any nodes. It is compiled, unless some have too many bases to list."""
-    (left, own), (right, _) = sorted(
-        zip(guide.core[:2], (guide.left, guide.right), strict=True),
-        key=lambda pair: -pair[0].counters[pair[0].owner].sum(),
-    )
+    left, right, log_weights = guide.core[:3]
+    logits, share = guide.left.logits, (log_weights + guide.left.fields - guide.right.fields) / 2
     ranks, size = np.append(left.ranks, right.ranks), left.size
     log_empty = np.append(left.log_empty, right.log_empty)
     optional = np.flatnonzero(log_empty > -np.inf)
@@ -85,9 +83,9 @@ def cycle_walk(guide: Point) -> Walk:
     order = np.concatenate([left.edges, size + right.edges, 2 * size + np.arange(len(optional))])
     order, nodes = order[np.argsort(nodes, kind="stable")], np.sort(nodes)
     twins = np.where(order < 2 * size, np.argsort(order)[(order + size) % (2 * size)], -1)
-    fields = np.concatenate([own.fields, guide.core.log_weights - own.fields, log_empty[optional]])
+    fields = np.concatenate([share, log_weights - share, log_empty[optional]])
     # A cycle's reverse begins at the same edge, and a path's at another vacancy.
-    variances = expit(own.logits) * expit(-own.logits) + 0.01 * left.ranks.sum() / size
+    variances = expit(logits) * expit(-logits) + 0.01 * left.ranks.sum() / size
     beginnings = np.concatenate([variances, variances, np.full(len(optional), 0.25)])[
         order
     ].cumsum()
@@ -115,7 +113,7 @@ def cycle_walk(guide: Point) -> Walk:
     )
 
     def start(noise: Floats) -> Ints:
-        is_held = heaviest_base(left, right, own.logits + noise)[order % size] & (twins >= 0)
+        is_held = heaviest_base(left, right, logits + noise)[order % size] & (twins >= 0)
         return np.flatnonzero(is_held | (np.bincount(nodes, is_held) == 0)[nodes] & (twins < 0))
 
     def ask(state: Holdings, half: int) -> Floats:
