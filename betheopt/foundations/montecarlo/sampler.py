@@ -125,6 +125,7 @@ class Sampler:
     ) -> None:
         self.rng, trials, spent = generator(rng, max_particles), [], 0.0
         for proposal in proposals:
+            check_time()
             fewest = max(job.fewest, 4 * proposal.lanes)
             if max_particles is None and fewest * proposal.cost > job.budget:
                 break

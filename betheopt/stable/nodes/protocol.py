@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, as_integers, owners
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.sparse import components, selection
 from betheopt.stable.nodes.diagram import Diagram
@@ -185,6 +186,7 @@ class Node(ABC):
             own = self.owner == node
             found, seen = [start], {start.tobytes()}
             for base in found:
+                check_time()
                 for drop, add in zip(*self.exchanges(base)[:2], strict=True):
                     other = base.copy()
                     other[[drop, add]] = False, True

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.foundations.kernels import kernel
 from betheopt.stable.nodes.diagram import trie
@@ -102,6 +103,7 @@ def _probed(batch: Node, order: Ints, fields: Floats) -> Automata:
             numbers: dict[bytes, int] = {}
             first, following = len(moves) + len(level), []
             for pins, surprise in level:
+                check_time()
                 logit = _logits(batch, fields, pins, surprise, edge)
                 logits = np.array([-logit, logit])
                 chances.append(np.where(logits > -_CERTAIN, expit(logits), 0.0))

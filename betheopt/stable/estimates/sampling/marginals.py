@@ -9,15 +9,15 @@ from betheopt.foundations.arrays import Floats, Mask, Seed, as_generator
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.montecarlo.marginals import Method, TrueMarginals, check_options
-from betheopt.foundations.result import Result
 from betheopt.foundations.settings import EXACT_SECONDS
 from betheopt.stable.counting.plan import affordable_marginals, exact
 from betheopt.stable.estimates.bethe_point import BethePoint, recentring
 from betheopt.stable.estimates.sampling.chains import Walk, estimates
 from betheopt.stable.estimates.sampling.cycles import cycle_walk
 from betheopt.stable.estimates.sampling.swaps import swap_walk
+from betheopt.stable.estimates.sampling.tempering import tempered
 from betheopt.stable.estimates.sampling.worms import worm_walk
-from betheopt.stable.estimates.tempering import tempered
+from betheopt.stable.messages.certificate import Point
 from betheopt.stable.model.stable_model import StableModel
 
 _COUNTING_SECONDS = 0.5  # An exact answer is worth so much more than the chain would take.
@@ -109,14 +109,16 @@ def has_chain(model: StableModel) -> bool:
     return all(batch.is_matroid for side in (model.left, model.right) for batch in side.batches)
 
 
-def walk_on(model: StableModel, rng: np.random.Generator, bethe: Result | None = None) -> Walk:
+def walk_on(model: StableModel, rng: np.random.Generator) -> Walk:
     """The Markov chain on a model's free edges."""
     if not has_chain(model):
         raise ModelError("the chain needs each table's sets to be a matroid's bases; use bo.exact")
     core, reduction = model.core, model.reduction
     if core.left.flat and core.right.flat:
         return swap_walk(core, rng) or worm_walk(core, reduction.restrict(reduction.base), rng)
-    return cycle_walk(tempered(BethePoint.of(model, bethe)))
+    if model.stability == "unchecked":  # Sweeps would settle in one mode of several.
+        return cycle_walk(BethePoint.of(model, None).point)
+    return cycle_walk(tempered(Point.at(core, core.log_weights / 2, core.log_weights / 2)))
 
 
 def chain_work(model: StableModel, size: float) -> float:

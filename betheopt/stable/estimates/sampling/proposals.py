@@ -20,7 +20,7 @@ from betheopt.stable.estimates.sampling.determinants import (
 )
 from betheopt.stable.estimates.sampling.matchings import matching_proposal
 from betheopt.stable.estimates.sampling.plan import planned_proposal
-from betheopt.stable.estimates.tempering import tempered
+from betheopt.stable.estimates.sampling.tempering import tempered
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.model.stable_model import StableModel
 
@@ -61,7 +61,8 @@ class Proposals:
         return islands._replace(samples=np.packbits(values[:, : self.model.layout.shown], axis=1))
 
     def _on_free_edges(self) -> Iterator[tuple[Proposal, Ints]]:
-        core, guide, parts = self.model.core, tempered(self.optimum), self.optimum.parts
+        core, (_, parts, point, result) = self.model.core, self.optimum
+        guide = tempered(point) if result else point
         left, right, refusals = core.left, core.right, []
         is_rank_one = left.is_rank_one and right.is_rank_one
         if sides := determinantal_sides(core):

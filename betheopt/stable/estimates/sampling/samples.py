@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from scipy.special import softmax
 
 from betheopt.foundations.arrays import Floats, Ints, Seed
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.errors import ConvergenceError, TooLargeError
 from betheopt.foundations.frames import is_pandas
 from betheopt.foundations.montecarlo.marginals import check_method
@@ -134,24 +135,23 @@ def sample(
         return EdgeSamples(model=model, bits=bits, log_ratios=logs)
 
     if method == "chain":
-        return _by_chain(model, size, rng, bethe)
+        return _by_chain(model, size, rng)
     if not (method or max_particles or proposals.spectral) and has_chain(model):
         budget = max(_QUICK_WORK, chain_work(model, size))
         if proposals.setup + _EDGE_WORK * size * model.core.left.size < budget:
             with suppress(TooLargeError, ConvergenceError):
                 return weighted(job._replace(budget=min(budget, job.budget)))
         with suppress(ConvergenceError):  # Weights can do what chains cannot: compare two modes.
-            return _by_chain(model, size, rng, bethe)
+            return _by_chain(model, size, rng)
+        check_time()
     return weighted(job)
 
 
-def _by_chain(
-    model: StableModel, size: int, rng: np.random.Generator, bethe: Result | None
-) -> EdgeSamples:
+def _by_chain(model: StableModel, size: int, rng: np.random.Generator) -> EdgeSamples:
     reduction, shown = model.reduction, model.layout.shown
     fixed = np.packbits(reduction.extend(np.zeros(len(reduction.free), bool), False, True)[:shown])
     places = np.where(reduction.free < shown, reduction.free, -1)
-    bits = draws(walk_on(model, rng, bethe), size, rng, places, fixed)
+    bits = draws(walk_on(model, rng), size, rng, places, fixed)
     return EdgeSamples(model=model, bits=bits, log_ratios=np.zeros(size), independent=False)
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from betheopt.foundations.arrays import has_twin
 from betheopt.foundations.clock import check_time
-from betheopt.stable.estimates.bethe_point import BethePoint, variance_shares
+from betheopt.stable.estimates.bethe_point import variance_shares
 from betheopt.stable.messages.certificate import Point, Response
-from betheopt.stable.messages.fields import balance
 
 _SWEEPS = 200
 _SETTLED = 0.02  # a change of the fields too small to matter to a proposal
@@ -20,11 +19,8 @@ _DAMPING = 0.3
 _HIDDEN_SHARE = 0.25  # for cycles that are tighter than a node's variance suggests
 
 
-def tempered(optimum: BethePoint) -> Point:
-    """The fixed point of u + v = w + (1 - κ) logit β, roughly, starting from a Bethe point."""
-    point = optimum.point
-    if optimum.result is None:
-        return point
+def tempered(point: Point) -> Point:
+    """The fixed point of u + v = w + (1 - κ) logit β, roughly, for stable nodes."""
     core, responses = point.core, [point.left, point.right]
     sides = core.left, core.right
     plain = np.logical_and(*(side.counters[side.owner] for side in sides))
@@ -44,6 +40,5 @@ def tempered(optimum: BethePoint) -> Point:
             responses[side] = Response.of(sides[side], own.fields + (1 - _DAMPING) * change)
             error = max(error, (np.abs(change) / (1 + np.abs(heard.logits))).max())
         if error < _SETTLED:
-            return Point(core, *responses)
-    point = Point(core, *responses)
-    return point if error < 10 * _SETTLED else balance(point)
+            break
+    return Point(core, *responses)
