@@ -1,7 +1,8 @@
 """Are the stated errors true ones?
 
-The 95% intervals of `bo.estimate` are checked on varied models with 200 seeds each, and the
-forecast errors of `bo.corrected` on random models of each family that it accepts.
+The 95% intervals of `bo.estimate` and the standard errors of `bo.true_marginals` are checked on
+varied models with 200 seeds each, and the forecast errors of `bo.corrected` on random models of
+each family that it accepts.
 """
 
 import itertools
@@ -77,6 +78,29 @@ for name, (model, log_z) in cases.items():
     bias = np.expm1(errors).mean()
     print(f"{name:22}{coverage:9.1%}{rms:11.4f}{stderrs.mean():9.4f}{bias:+10.4f}")
     assert QUICK or coverage > 0.89, "four standard errors short of 95%"
+
+
+points = rng.uniform(0, 4, (16, 2))
+gaps = np.square(points[:, None] - rng.normal(points, 0.4)).sum(axis=2)
+models |= {
+    "point cloud": bo.models.permanent(log_weights=-gaps / 0.32),
+    "rectangle": bo.models.permanent(rng.lognormal(0, 2, (7, 11))),
+    "rare misses": bo.models.matching(rng.lognormal(0, 2, (9, 9)), 1e-3, 1e-3),
+    "loads in ranges": bo.models.assignment(rng.lognormal(0, 2, (6, 5)), rows=2, cols=(1, 4)),
+    "null tables": bo.models.contingency_table([4, 3, 2, 2, 1, 1, 1], [3, 3, 2, 2, 1, 1, 1, 1]),
+    "tables of values": bo.StableModel(
+        [bo.Determinantal(row, rng.normal(size=(2, 4))) for row in np.arange(20).reshape(5, 4)],
+        [bo.Cardinality(column, 2) for column in rng.permutation(20).reshape(5, 4)],
+    ),
+}
+print(f"\n{'model':22}{'past 2 stderr':>14}{'worst error / stderr':>22}")
+for name, model in models.items():
+    truth = bo.exact(model, marginals=True).edge_marginals
+    results = (bo.true_marginals(model, RTOL, seed, method="chain") for seed in range(SEEDS))
+    errors, stderrs = np.stack([(r.edge_marginals - truth, r.edge_stderr) for r in results], 1)
+    scores = np.abs(errors[stderrs > 0]) / stderrs[stderrs > 0]
+    print(f"{name:22}{np.mean(scores > 2):14.1%}{scores.max():22.1f}")
+    assert QUICK or np.mean(scores > 2) <= 0.1
 
 
 def matrix(rows, cols):

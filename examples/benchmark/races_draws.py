@@ -1,11 +1,14 @@
-"""Races for a first draw: a permutation, a k-DPP, and sparse tables with fixed margins."""
+"""Races for true marginals, and for draws: a permutation, a k-DPP, and null tables."""
 
 import shutil
 import subprocess
 from functools import partial
 
+import inputs
 import numpy as np
-from harness import Input, Race, Timed
+import plain_chains
+import scipy.sparse as sp
+from harness import Input, Race, Timed, agree, once
 
 import betheopt as bo
 
@@ -78,9 +81,64 @@ def tables(table):
     return sum(draw.sum() for draw in bo.sample(bo.models.fixed_margins(table), 20))
 
 
+def uneven(n):
+    odds = np.outer(*np.random.default_rng(0).lognormal(size=(2, n)))
+    odds *= 12 / n / odds.mean()
+    return ((np.random.default_rng(1).random((n, n)) < odds / (1 + odds)).astype(int),)
+
+
+def null_tables(table):
+    return bo.sample(bo.models.fixed_margins(table), 1000)[999].sum()
+
+
+def cloud(spread, n):
+    """The log-likelihoods that pair points of unit density with their noisy copies."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform(0, np.sqrt(n), (n, 2))
+    copies = rng.normal(points, spread)
+    return (-np.square((points[:, None] - copies) / spread).sum(axis=2) / 2,)
+
+
+def permanent_marginals(logs, seed):
+    return bo.true_marginals(bo.models.permanent(log_weights=logs), rng=seed).marginals
+
+
+def matching_marginals(weights, seed):
+    model = bo.models.matching(sp.csr_array(weights))
+    return bo.true_marginals(model, rng=seed).marginals.toarray()
+
+
+def to_equal_error(chain, given):
+    """The seconds that would bring the summed squared error to 0.01, judging by two runs."""
+    (seconds, first), (again, second) = (once(chain, given, seed) for seed in (1, 2))
+    error = np.square(first - second).sum() / 2
+    return Timed(min(seconds, again) * max(error / 0.01, 0.1), np.vdot(first, second))
+
+
+def marginal_races():
+    ours, peer = (partial(to_equal_error, job) for job in (permanent_marginals, plain_chains.worm))
+    jobs = {
+        "300 points, noise 0.6": Input(partial(cloud, 0.6), 300, 60),
+        "1000 points, noise 0.3": Input(partial(cloud, 0.3), 1000, 60),
+        "300 x 300 scores of 5 N(0,1)": Input(lambda n: (5 * normal((n, n)),), 300, 60),
+    }
+    for name, given in jobs.items():
+        job = f"true_marginals to equal error, {name}"
+        yield Race(job, given, ours, {"worm in numba": peer}, 2, agree(0.02))
+    ours, peer = (partial(to_equal_error, j) for j in (matching_marginals, plain_chains.metropolis))
+    scene = Input(lambda n: (inputs.scene(n, 0.3, 0),), 1000, 200)
+    job = "true_marginals to equal error, 1000 tracks"
+    yield Race(job, scene, ours, {"Metropolis in numba": peer}, 5, agree(0.02))
+
+
+def normal(shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
 def races():
     """Draws are random, so the answers compared are only how many ones they hold."""
-    logs = Input(lambda n: (3 * np.random.default_rng(0).normal(size=(n, n)),), 150, 20)
+    yield from marginal_races()
+    logs = Input(lambda n: (3 * normal((n, n)),), 150, 20)
     yield Race("sample, one permutation of 150", logs, permutation, {"our spa": spa}, 1 / 50)
     peers = {
         "NumPy spectral sampler": spectral_k_dpp,
@@ -89,3 +147,6 @@ def races():
     yield Race("sample, one 15-DPP on 100 items", Input(similarities, 100, 30), summary, peers, 1)
     job, peer = "sample, 20 tables of 1000 x 1000, 1% full", {"vegan's curveball": curveball}
     yield Race(job, Input(presences, 1000, 200), tables, peer, 1, megabytes=2048)
+    job = "sample, 1000 tables of 400 x 400, sparse and uneven"
+    peer = {"curveball in numba": lambda table: len(plain_chains.curveball(table, 1000)[999])}
+    yield Race(job, Input(uneven, 400, 100), null_tables, peer, 2)
