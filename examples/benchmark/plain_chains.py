@@ -53,8 +53,50 @@ def _loop(starts, cols, chances, held, holder, rng):
     return steps
 
 
-def metropolis(weights, seed, sweeps=6000):
-    """A partial matching's marginals, by adding, removing, moving and swapping random edges."""
+def sparse_metropolis(weights, seed, sweeps=4000):
+    """A partial matching's marginals. A random row tries one of its columns, and may swap."""
+    cells, rng = sp.csr_array(weights), np.random.default_rng(seed)
+    counts = _row_moves(cells.indptr, cells.indices, np.log(cells.data), sweeps, rng)
+    return sp.csr_array((counts / sweeps, cells.indices, cells.indptr), cells.shape).toarray()
+
+
+@numba.njit
+def _row_moves(starts, cols, logs, sweeps, rng):
+    degrees, logs, counts = np.diff(starts), np.append(logs, 0.0), np.zeros(len(cols) + 1)
+    held, holder = np.full(len(degrees), -1), np.full(cols.max() + 1, -1)
+    for sweep in range(sweeps + sweeps // 10):
+        for _ in range(len(held)):
+            i = int(rng.random() * len(held))
+            if not degrees[i]:
+                continue
+            edge, given, ratio = starts[i] + int(rng.random() * degrees[i]), -1, 1.0
+            k = holder[cols[edge]]
+            if k == i:
+                if rng.random() < np.exp(-logs[edge]):
+                    held[i], holder[cols[edge]] = -1, -1
+                continue
+            if k >= 0 and held[i] >= 0:
+                given = starts[k]
+                while given < starts[k + 1] and cols[given] != cols[held[i]]:
+                    given += 1
+                if given == starts[k + 1]:
+                    continue
+            elif k >= 0:
+                ratio = degrees[i] / degrees[k]
+            gain = logs[edge] + logs[given] - logs[held[i]] - (logs[held[k]] if k >= 0 else 0)
+            if rng.random() < ratio * np.exp(gain):
+                if k >= 0:
+                    held[k] = given
+                if held[i] >= 0:
+                    holder[cols[held[i]]] = k
+                held[i], holder[cols[edge]] = edge, i
+        for edge in held[: len(held) * (sweep >= sweeps // 10)]:
+            counts[edge] += 1
+    return counts[:-1]
+
+
+def dense_metropolis(weights, seed, sweeps=6000):
+    """The same from random edges, and quicker while a dense matrix of the weights fits."""
     cells, rng = sp.coo_array(weights), np.random.default_rng(seed)
     return _moves(cells.row, cells.col, weights, sweeps, rng) / sweeps
 

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 from functools import partial
 
-import inputs
 import numpy as np
 import plain_chains
 import scipy.sparse as sp
@@ -99,6 +98,16 @@ def cloud(spread, n):
     return (-np.square((points[:, None] - copies) / spread).sum(axis=2) / 2,)
 
 
+def tracks(n, spread=0.3, seen=0.9, clutter=0.1):
+    """Gated likelihood ratios for tracks of unit density, against echoes and clutter."""
+    rng = np.random.default_rng(0)
+    places, false = (rng.uniform(0, np.sqrt(n), (int(k), 2)) for k in (n, clutter * n))
+    echoes = np.vstack([rng.normal(places, spread)[rng.random(n) < seen], false])
+    squares = np.square((places[:, None] - echoes) / spread).sum(axis=2)
+    density = np.exp(-squares / 2) * (squares < 16) / (2 * np.pi * spread**2)
+    return (density * seen / (1 - seen) / clutter,)
+
+
 def permanent_marginals(logs, seed):
     return bo.true_marginals(bo.models.permanent(log_weights=logs), rng=seed).marginals
 
@@ -125,10 +134,14 @@ def marginal_races():
     for name, given in jobs.items():
         job = f"true_marginals to equal error, {name}"
         yield Race(job, given, ours, {"worm in numba": peer}, 2, agree(0.02))
-    ours, peer = (partial(to_equal_error, j) for j in (matching_marginals, plain_chains.metropolis))
-    scene = Input(lambda n: (inputs.scene(n, 0.3, 0),), 1000, 200)
-    job = "true_marginals to equal error, 1000 tracks"
-    yield Race(job, scene, ours, {"Metropolis in numba": peer}, 5, agree(0.02))
+    ours, scene = partial(to_equal_error, matching_marginals), Input(tracks, 1000, 200)
+    for kind, peer, goal in (
+        ("sparse", plain_chains.sparse_metropolis, 5),
+        ("dense", plain_chains.dense_metropolis, 2),
+    ):
+        peers = {f"{kind} Metropolis in numba": partial(to_equal_error, peer)}
+        job = "true_marginals to equal error, 1000 tracks"
+        yield Race(job, scene, ours, peers, goal, agree(0.02))
 
 
 def normal(shape):

@@ -169,6 +169,6 @@ def _short_of_budget(
         cause = f"it needs at least {needed:.1e} particles, and the budget is {sampler.budget:.1e}"
     return ConvergenceError(
         f"rtol={rtol:g} is out of reach: {cause}; try a larger rtol or max_particles, "
-        "bo.bounds, or bo.exact if the model's parts are small",
+        "bo.bounds, bo.exact if the model's parts are small, or bo.true_marginals",
         result if alive else None,
     )

@@ -138,7 +138,8 @@ class Sampler:
         if not trials:
             raise TooLargeError(
                 "the job is too large for the default budget; "
-                "set max_particles, use bo.bounds for Z, or draw fewer samples at a time"
+                "set max_particles, draw fewer samples at a time, or use bo.bounds for Z and "
+                "bo.true_marginals for the marginals"
             )
         self.proposal, self.variance, self.is_measured = best[:3]
         self.budget = int(max_particles or job.budget / self.proposal.cost)

@@ -240,5 +240,5 @@ def _island_size(sampler: Sampler, size: int) -> int:
     raise ConvergenceError(
         f"{size:,} samples with usable weights need at least {size * particles:.1e} particles, "
         f"in islands of {particles:,}; the limits are {sampler.budget:.1e} and "
-        f"{sampler.largest:,}. Try a smaller size or a larger max_particles"
+        f"{sampler.largest:,}. Try a smaller size, a larger max_particles, or bo.true_marginals"
     )

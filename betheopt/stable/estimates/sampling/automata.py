@@ -37,7 +37,7 @@ def automata(batch: Node, kept: Mask, order: Ints, fields: Floats) -> Automata:
         if firsts[-1] > STATE_LIMIT:
             raise TooLargeError(
                 f"the sampler would need {firsts[-1]:,} states, and the limit is "
-                f"{STATE_LIMIT:,}; bo.corrected and bo.bounds have no such limit"
+                f"{STATE_LIMIT:,}; bo.true_marginals, bo.corrected and bo.bounds have no such limit"
             )
         counters = _counters(firsts, batch.starts, ranks, batch.log_empty, fields[order])
         return Automata(firsts[:-1], *counters)
@@ -119,7 +119,7 @@ def _probed(batch: Node, order: Ints, fields: Floats) -> Automata:
                 if first + len(following) - roots[-1] > PROBED_LIMIT:
                     raise TooLargeError(
                         f"the sampler needs more than {PROBED_LIMIT:,} states for {batch!r}; "
-                        "use bo.corrected or bo.bounds"
+                        "use bo.true_marginals, bo.corrected or bo.bounds"
                     )
             level = following
         moves.append([-1, -1])

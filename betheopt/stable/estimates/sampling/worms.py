@@ -90,10 +90,10 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
         chances = _balance(starts, ranks, columns[arcs], margins, odds, shifts, rounds)
     rows, columns = rows[arcs], columns[arcs]
     excess = odds / np.maximum(chances, 1e-300) if left.ranks.max() > 1 else odds[:0]
-    # Cycles begin where the rows are least sure.
+    # Worms are led to the columns that are least sure. Most draws of a private one change nothing.
     variances = np.bincount(columns, chances * np.abs(1 - chances) * (rows < height)) / margins
-    chances[starts[-2] :] = margins * np.sqrt(variances + 1e-3)
-    chances[columns >= width] /= 2  # Most draws of a private column change nothing.
+    chances[starts[-2] :] = margins
+    chances *= (np.sqrt(variances + 0.01) * np.where(every < width, 2, 1))[columns]
     cells, spans = _tables(starts, left.ranks, chances, offsets(margins)[columns])
     widths = np.repeat(margins, margins * (size > len(every)))
     seating = Seating(starts, rows.astype(np.int32), cells, spans, widths, excess)
