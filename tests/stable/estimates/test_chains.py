@@ -192,7 +192,7 @@ def test_a_chains_draws_are_nearly_independent_and_still_weigh_z():
     samples = bo.sample(FINCHES, 4000, method="chain")
     tables = samples.configurations.astype(float)
     overlaps = np.square(tables @ tables.mT).sum(axis=(1, 2))
-    assert max(np.corrcoef(overlaps[k:], overlaps[:-k])[0, 1] for k in range(1, 17)) < 0.12
+    assert max(np.corrcoef(overlaps[k:], overlaps[:-k])[0, 1] for k in range(1, 17)) < 0.08
     assert samples.log_weights == pytest.approx(LOG_FINCHES, abs=0.06)
     assert bo.sample(FINCHES, 100).independent
 

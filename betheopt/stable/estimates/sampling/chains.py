@@ -10,6 +10,7 @@ would favour the states that long cycles lead to.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +27,12 @@ _ESTIMATING_CHAINS, _DRAWING_CHAINS = 16, 8
 _NOISES = 0.5, 3.0, 1.0, 2.0  # standard deviations; Gumbel's, of 1.3, gives one node its own law
 _AGREED = 0.04  # a variance between the chains' means; one chain in 16 that is stuck gives 0.06
 _FIRST_SWEEPS = 32
+_SPACING = 2.5  # autocorrelation times between draws, which leave a correlation of a few percent
 _BURN_IN_SWEEPS = 2048  # However large the model, chains get so long to agree.
 _MOST_SWEEPS = 2**32 - 1  # that a count can hold
-# Nominal nanoseconds: between looks at the clock; and, with no clock, for agreeing and for it all.
-_CHUNK_WORK, _BURN_IN_WORK, _MOST_WORK = 1e7, 5e9, 1e12
+# Work is in nominal nanoseconds, so that no result depends on the machine.
+_CHUNK_WORK, _THREAD_WORK = 1e7, 2e8  # between looks at the clock, and between chances for Ctrl-C
+_BURN_IN_WORK, _MOST_WORK = 5e9, 1e12  # without max_seconds: for agreeing, and for the whole job
 _LONGEST = 30, 1e6  # A sweep may take this many times its due, and so many nanoseconds more.
 
 
@@ -70,25 +73,28 @@ class _Chains(NamedTuple):
         """
         walk, count, width = self.walk, *self.states.shape
         chunk, group = 2 + int(_CHUNK_WORK / self.work(1)), math.ceil(count / kernels.THREADS)
-        longest = _LONGEST[0] * walk.steps + int(_LONGEST[1] / walk.cost)
+        longest, steps = _LONGEST[0] * walk.steps + int(_LONGEST[1] / walk.cost), 0
 
-        def run_group(first: int) -> int:
+        def run_group(chunks: range, first: int) -> int:
             own, steps = slice(first, first + group), 0
-            trail = np.empty((len(self.states[own]), 0, width), np.int32)
-            for done in range(0, sweeps, chunk):
+            for done in chunks:
                 check_time()
-                length = min(chunk, sweeps - done)
-                if trail.shape[1] != 1 + length:
-                    trail = np.empty((len(trail), 1 + length, width), np.int32)
+                trail = np.empty(
+                    (len(self.states[own]), 1 + min(chunk, sweeps - done), width), np.int32
+                )
                 trail[:, 0] = self.states[own]
                 steps += walk.run(trail, self.streams[own], self.cycles, longest)
                 self.states[own] = trail[:, -1]
                 record(own, done, trail) if record else _count(trail, self.counts[own])
-                advance(length * len(trail))
             return steps
 
-        with progress("Markov chains", "sweeps", count * sweeps) as advance:
-            return sum(in_threads(run_group, range(0, count, group)))
+        stride = chunk * math.ceil(_THREAD_WORK / self.work(chunk))
+        with progress("Markov chains", "sweeps", sweeps) as advance:
+            for done in range(0, sweeps, stride):
+                chunks = range(done, min(done + stride, sweeps), chunk)
+                steps += sum(in_threads(partial(run_group, chunks), range(0, count, group)))
+                advance(chunks.stop - done)
+        return steps
 
     def work(self, sweeps: float) -> float:
         return sweeps * len(self.states) * self.walk.steps * self.walk.cost
@@ -139,10 +145,13 @@ def draws(walk: Walk, size: int, rng: np.random.Generator, places: Ints, fixed: 
         ConvergenceError: If the chains disagree.
     """
     chains, sweeps, (means, variances) = _burnt_in(walk, _DRAWING_CHAINS, rng)
-    # One and a half integrated autocorrelation times leave a correlation of e^-3. The greatest
-    # variance is overestimated threefold, since it is the greatest of many noisy ones.
-    typical = variances.sum() / max(means @ (1 - means), 1.0)
-    spacing = max(1.5 * sweeps * typical, 4 * sweeps * variances.max() / 3, 2)
+    # The integrated autocorrelation time of a typical cell, and of the slowest. The second is some
+    # three times too long, since it is the greatest of many noisy ones.
+    typical, slowest = (
+        sweeps * variances.sum() / max(means @ (1 - means), 1),
+        4 * sweeps * variances.max(),
+    )
+    spacing = _SPACING * max(typical, slowest / 6, 1)
     chains = chains._replace(cycles=math.ceil(spacing * chains.cycles))
     chains = chains._replace(walk=walk._replace(steps=math.ceil(spacing * walk.steps)))
     bits = np.empty((math.ceil(size / _DRAWING_CHAINS), _DRAWING_CHAINS, len(fixed)), np.uint8)

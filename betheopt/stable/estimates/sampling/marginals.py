@@ -81,7 +81,8 @@ def true_marginals(
     check_options(atol, method)
     rng, reduction = as_generator(rng), model.reduction
     if method == "exact" or (method is None and not has_chain(model)):
-        means = exact(model, marginals=True).edge_marginals
+        seconds = EXACT_SECONDS if seconds_left() == np.inf else max(seconds_left(), 1e-9)
+        means = exact(model, marginals=True, max_seconds=seconds).edge_marginals
         if means is None:
             raise ModelError("no configuration has positive weight")
         return EdgeMarginals.of(model, means, np.zeros(len(means)))
