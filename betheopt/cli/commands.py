@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from numba.core.event import install_recorder
+
 import betheopt as bo
 from betheopt.cli.arguments import COMPARE_OPTIONS, as_flags
 from betheopt.cli.inputs import label_of, read_model, read_models
@@ -95,10 +97,13 @@ def _true_marginals(model: Any, arguments: Namespace) -> Any:
     seconds = arguments.max_seconds or (None if insisted else _MARGINAL_SECONDS)
     options: dict[str, Any] = {"method": "exact" if arguments.exact else None}
     try:
-        return bo.true_marginals(
-            model, arguments.rtol, arguments.seed, max_seconds=seconds, **options
-        )
+        with install_recorder("numba:compile") as compilations:
+            return bo.true_marginals(
+                model, arguments.rtol, arguments.seed, max_seconds=seconds, **options
+            )
     except (ConvergenceError, TooLargeError) as error:
+        if compilations.buffer and seconds:  # A first run must answer as the second would.
+            return _true_marginals(model, arguments)
         if insisted:
             raise
         print(f"betheopt: no true marginals: {as_flags(str(error))}", file=sys.stderr)

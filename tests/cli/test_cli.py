@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import namedtuple
 
+import numba
 import numpy as np
 import pytest
 import scipy.io
@@ -134,6 +135,18 @@ def test_marginals_too_hard_to_count_are_sampled(run):
     _, data = run("permanent ones.npy --json --spa --marginals --atol 0.02 --max-seconds 50")
     assert data["marginals_are"] == "chain" and data["marginals_stderr"] <= 0.02
     np.testing.assert_allclose(data["marginals"], 1 / 40, atol=0.1)
+
+
+def test_time_that_went_on_compiling_is_given_again(run, monkeypatch):
+    real = bo.true_marginals
+
+    def first_run(*_, **__):
+        monkeypatch.setattr(bo, "true_marginals", real)
+        numba.njit(lambda: 0)()
+        raise bo.ConvergenceError("the time is up")
+
+    monkeypatch.setattr(bo, "true_marginals", first_run)
+    assert run("table birds.csv --marginals --json")[1]["marginals_are"] == "exact"
 
 
 def test_an_assignment_from_a_list_of_edges(run, tmp_path):
