@@ -22,6 +22,11 @@ def sums(text: str) -> list[Any]:
     return [own if len(own) > 1 else own[0] for own in ends]
 
 
+def json_object(text: str) -> dict[str, Any]:
+    """Options in JSON."""
+    return {**json.loads(text)}
+
+
 # The options of `read_matrix` and of `compare`, each of which is a flag.
 FILE_OPTIONS = {
     "header": _EITHER | {"help": "whether the first row names the columns"},
@@ -41,7 +46,7 @@ COMPARE_OPTIONS: dict[str, dict[str, Any]] = {
     "starts": {"type": listed, "default": "cold", "help": "cold, warm or cold,warm"},
     "repeats": _COUNT | {"default": 1, "help": "how often to time each run"},
     "tuned": _SWITCH | {"help": "use our settings and retries, not the solvers' own"},
-    "solver_opts": {"type": json.loads, "help": 'JSON, such as {"SCS": {"scale": 1}}'},
+    "solver_opts": {"type": json_object, "help": 'JSON, such as {"SCS": {"scale": 1}}'},
     "polish": _EITHER | {"default": True, "help": "whether we add the last digits"},
     "working_set": _SWITCH | {"help": "leave negligible cells out of the programs"},
     "max_iters": _COUNT | {"help": "the most programs in a run"},

@@ -6,6 +6,7 @@ import re
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,11 +69,10 @@ def _answer(model: Any, arguments: Namespace, report: Report) -> None:
             report.corrected(bo.corrected(model, **options))
         except ModelError:
             report.lines.append("No closer value of Z is cheap here: try --estimate or --exact.")
-    if arguments.marginals and not (exact and exact.log_z == -math.inf):
-        truth = _true_marginals(model, arguments)
+    wanted = arguments.marginals and not (exact and exact.log_z == -math.inf)
+    truth = wanted and _true_marginals(model, arguments, arguments.exact)
+    if (wanted or arguments.bethe_marginals) and (truth or bethe):
         report.marginals(truth or bethe)
-    elif arguments.bethe_marginals and bethe:
-        report.marginals(bethe)
 
 
 def _bethe(model: Any, arguments: Namespace) -> Any:
@@ -91,21 +91,21 @@ def _exact(model: Any, arguments: Namespace) -> Any:
     return None
 
 
-def _true_marginals(model: Any, arguments: Namespace) -> Any:
-    """The true marginals, or None if they are slow and the user has not insisted."""
-    insisted = arguments.exact or arguments.estimate
+def _true_marginals(model: Any, arguments: Namespace, exactly: bool) -> Any:
+    """The true marginals, or None if they are slow. A result file insists on its method."""
+    insisted = exactly or arguments.estimate
     seconds = arguments.max_seconds or (None if insisted else _MARGINAL_SECONDS)
-    options: dict[str, Any] = {"method": "exact" if arguments.exact else None}
+    options: dict[str, Any] = {"method": "exact" if exactly else None, "max_seconds": seconds}
     try:
         with install_recorder("numba:compile") as compilations:
-            return bo.true_marginals(
-                model, arguments.rtol, arguments.seed, max_seconds=seconds, **options
-            )
+            return bo.true_marginals(model, arguments.rtol, arguments.seed, **options)
     except (ConvergenceError, TooLargeError) as error:
         if compilations.buffer and seconds:  # A first run must answer as the second would.
-            return _true_marginals(model, arguments)
-        if insisted:
+            return _true_marginals(model, arguments, exactly)
+        if insisted and arguments.result:
             raise
+        if exactly:
+            return _true_marginals(model, arguments, False)
         print(f"betheopt: no true marginals: {as_flags(str(error))}", file=sys.stderr)
         return None
 
@@ -123,7 +123,8 @@ def _competition_result(model: Any, arguments: Namespace) -> str:
     task = arguments.result
     result: Any = None
     if arguments.exact or arguments.estimate or not (arguments.spa or arguments.solver):
-        result = (_exact if task == "PR" else _true_marginals)(model, arguments)
+        marginals = partial(_true_marginals, exactly=arguments.exact)
+        result = (_exact if task == "PR" else marginals)(model, arguments)
     if result is None and arguments.estimate:
         result = bo.estimate(model, arguments.rtol, arguments.seed, max_table=arguments.max_table)
     if bethe := result is None:

@@ -89,7 +89,9 @@ def read_matrix(
             rows, used = read_workbook(read_bytes(path), skip_rows or 0, sheet), None
         else:
             text = read_text(path, encoding or "UTF-8", _REMEDY)
-            if edges is None and re.match(r"% *(bip|a?sym) ", text):
+            if re.match(r"% *sym ", text):
+                raise ModelError("lists each edge of an undirected graph once, so is half a matrix")
+            if edges is None and re.match(r"% *(bip|asym) ", text):
                 raise ModelError("has the banner of a KONECT list of edges; pass edges=True")
             rows, used = split_text(text, skip_rows or 0, delimiter, decimal)
         rows = below_titles(rows[: max(len(rows) - (footer_rows or 0), 0)], used)

@@ -68,8 +68,8 @@ def exact(
         query: For a factor graph, some variables whose `joint` distribution is wanted. Tables that
             sum to 1 and cannot affect it are skipped, as most of a Bayesian network's are.
         max_seconds: The limit on the predicted cost. None allows 60. It is nominal, so the same
-            models are refused on every machine. For a continuous model it is the time after which
-            no finer grid is begun, and admits wider models. Not for a Gaussian model.
+            models are refused on every machine. For a continuous model it is a limit on the real
+            time, and admits wider models. Not for a Gaussian model.
         accuracy: For a continuous model, the goal for `discretisation_error`, the error in log Z.
             None aims at 1e-8. If the grids grow large it settles for 1e-3, or for 1e-3 for each
             variable if there are over ten.

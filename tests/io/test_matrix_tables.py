@@ -333,6 +333,7 @@ def test_lists_of_edges_are_read_when_asked(read, text, options):
         ("1,2\n1,3\n1,2", "line 3 repeats"),
         ("1,2,1\n,3,1", "line 2 does not name"),
         ("1,2,1\n1,3,\n2,2,1", "line 2, column 3 is empty"),
+        ("% sym unweighted\n1 2\n2 3", "half a matrix"),
         ("1,2,1,1999", "footer_columns"),
         ("x,a\ny,b", "header=False"),
         ("0,1,2\nx,a,1\ny,b,1", "header=False"),

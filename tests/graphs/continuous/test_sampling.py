@@ -42,7 +42,7 @@ def test_both_phases_count_although_the_bethe_beliefs_keep_one():
     pairs = [(i, j) for i in range(4) for j in range(i)]
     wells = np.arange(4)[:, None], lambda x: np.logaddexp(normal(x, -40), normal(x, 40))
     model = bo.ContinuousModel(
-        [LINE] * 4, [wells, (pairs, lambda x, y: 25 * np.tanh(x * y / 50) - 25)]
+        [LINE] * 4, [wells, (pairs, lambda x, y: 9 * np.tanh(x / 4) * np.tanh(y / 4) - 9)]
     )
     assert bo.spa(model).log_z_bethe == pytest.approx(0, abs=1e-3)
     estimate = bo.estimate(model)
