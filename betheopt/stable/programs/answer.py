@@ -10,12 +10,13 @@ import numpy as np
 
 from betheopt.conic.sequence import Verdict
 from betheopt.conic.solvers import Run
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.progress import progress
 from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import Bracket, Point
 from betheopt.stable.messages.fields import balance
 from betheopt.stable.messages.matchings.sweeps import is_matching
-from betheopt.stable.messages.polish import certify, is_optimal, polish
+from betheopt.stable.messages.polish import is_optimal, polish
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.programs.energy import OUTSIDE
 from betheopt.stable.programs.primal.term import Iterate
@@ -83,26 +84,23 @@ class Certifier:
         is_progress = rise > min(allowed / 100, 2 * last_rise or np.inf)
         return Verdict(run.step(value, gap, cuts), self.answer is not None, bool(is_progress))
 
-    def mended(self, candidate: Iterate) -> tuple[Point, Bracket]:
-        """The candidate with its sides made to agree, so that its value is a true lower bound."""
-        point = candidate.point
-        bracket = (point if point is self.fixed else balance(point)).bracket
-        priced = candidate.priced.bracket
-        upper = self.upper if self.is_convex else priced.upper
-        return candidate.priced, bracket._replace(upper=upper, pseudo_dual=priced.pseudo_dual)
+    def mended(
+        self, point: Point, priced: Point, is_hurried: bool = False
+    ) -> tuple[Point, Bracket]:
+        """An iterate with its sides made to agree, so that its value is a true lower bound."""
+        if point is not self.fixed:
+            point = balance(point, newton_limit=0) if is_hurried else balance(point)
+        own = priced.bracket
+        upper = min(self.upper, own.upper) if self.is_convex else own.upper
+        return priced, point.bracket._replace(upper=upper, pseudo_dual=own.pseudo_dual)
 
     def best_feasible(self, start: Point | None) -> tuple[Point, Bracket] | None:
         """What a solve that was cut short has to show: a program's point, or else its start."""
-        found = [self.mended(self.best)] if self.best else []
-        if start:
-            bracket = self.certified(start)
-            found.append((start, bracket._replace(upper=min(bracket.upper, self.upper))))
+        pairs = [(self.best.point, self.best.priced)] if self.best else []
+        pairs += [(start, start)] if start else []
+        found = (self.mended(*pair, is_hurried=seconds_left() < np.inf) for pair in pairs)
         feasible = (pair for pair in found if pair[1].feasible)
         return max(feasible, key=lambda pair: pair[1].lower, default=None)
-
-    def certified(self, start: Point) -> Bracket:
-        """The bracket of a warm start."""
-        return certify(start)
 
     def _answer(self, candidate: Iterate) -> tuple[Point, Bracket] | None:
         """The candidate's polished form, or else the candidate itself, if either meets `tol`."""
@@ -114,7 +112,7 @@ class Certifier:
         may_polish = settings.polish and (fixed or self._newton_runs < _NEWTON_ATTEMPTS)
         if not self._meets(settings, value) or (may_polish and good <= _EXTRA_PROGRAMS):
             return None
-        point, bracket = self.mended(candidate)
+        point, bracket = self.mended(candidate.point, candidate.priced)
         moved = np.abs(bracket.marginals - candidate.beta).max()
         return (point, bracket) if is_optimal(bracket, settings) and moved <= OUTSIDE else None
 

@@ -13,6 +13,7 @@ import numpy as np
 from betheopt.conic.cone_form import ConeForm
 from betheopt.conic.proofs import clashing
 from betheopt.conic.sequence import is_exhausted
+from betheopt.foundations.clock import time_limit
 from betheopt.foundations.errors import ConvergenceError, ModelError
 from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
@@ -26,6 +27,7 @@ from betheopt.stable.programs.atom.linear import FreeRows, Minimum, by_prices, i
 from betheopt.stable.programs.atom.method import optimise
 
 _UNMET = "No marginals in L_E meet the side constraints."
+_FACE_SECONDS = 10.0  # for its linear program, beyond what the cone programs have taken
 
 
 def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
@@ -42,7 +44,9 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
     outcome = method(problem, settings, history)
     if not outcome or (outcome.failure and linear and not is_exhausted(settings, history)):
         form = ConeForm(cp.Problem(cp.Minimize(cp.sum(beta)), linear))
-        if not (face := FreeRows.of(model, form, beta).face()).witness:
+        with time_limit(_FACE_SECONDS + sum(step.solve_time for step in history)):
+            face = FreeRows.of(model, form, beta).face()
+        if not face.witness:
             problem = cp.Problem(cp.Maximize(-free_energy(face, beta)), constraints)
         outcome = by_prices(problem, settings, history) or _by_atom(problem, settings, history)
     inner, found, failure = outcome

@@ -11,8 +11,10 @@ from scipy.special import xlogy
 
 import betheopt as bo
 from betheopt.conic import solvers
+from betheopt.stable.messages import fields
 from betheopt.stable.programs import pricing
 
+NOISE = np.random.default_rng(0)
 both_starts = pytest.mark.parametrize("warm_start", [True, False], ids=["warm", "cold"])
 
 
@@ -124,11 +126,11 @@ def trees():
 
 
 def costs_shifted(problem, solver, options, start, run=solvers._run):
-    rng = np.random.default_rng(problem.variables()[0].id)
-    noise = sum(rng.normal(0, 0.3, x.size) @ x for x in problem.variables())
+    noise = sum(NOISE.normal(0, 0.3, x.size) @ x for x in problem.variables())
     other = cp.Problem(cp.Minimize(problem.objective.expr + noise), problem.constraints)
     outcome = run(other, solver, options | ({"max_iters": 200} if solver == cp.SCS else {}), None)
-    solvers.publish(problem, other.solution, outcome.solver)
+    if other.solution:
+        solvers.publish(problem, other.solution, outcome.solver)
     return outcome
 
 
@@ -181,3 +183,14 @@ def test_conflicts_written_as_huge_penalties_are_forbidden_cells():
         for bad in (-np.inf, -1e9)
     ]
     assert values[1] == pytest.approx(values[0], abs=1e-6)
+
+
+def test_a_solve_that_is_out_of_time_begins_no_newton_step(monkeypatch):
+    monkeypatch.setattr(fields, "newton_steps", lambda *_: map(pytest.fail, ["a Newton step"]))
+    arcs = list(nx.complete_graph(12, nx.DiGraph).edges)
+    model = bo.models.arborescences(
+        arcs, 0, log_weight=9 * np.random.default_rng(0).normal(size=132)
+    )
+    with pytest.raises(bo.ConvergenceError, match="max_seconds") as caught:
+        bo.solve(model, max_seconds=1e-6)
+    assert bo.polytope.contains(model, caught.value.result.marginals, 1e-6)

@@ -11,6 +11,7 @@ from betheopt.conic.internals import Solution, is_plain_variable
 from betheopt.conic.linear import MET, LinearConstraints
 from betheopt.conic.sequence import follow, is_exhausted, publish_outcome, without_point
 from betheopt.foundations.arrays import Floats
+from betheopt.foundations.clock import time_limit
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings
@@ -24,10 +25,9 @@ from betheopt.stable.programs.atom.epigraph import atoms_in, without_offsets
 from betheopt.stable.programs.atom.expression import FreeEnergy
 from betheopt.stable.programs.plain import Primal
 from betheopt.stable.programs.pricing import Clash, PricedPoint, priced_sweeps
-from betheopt.stable.programs.primal.term import Iterate
 
 _PATIENCE = 2  # programs without progress; degenerate rows are the cause, and more do not help
-_QUICK_LINEAR_PROGRAM = 20_000  # edges
+_QUICK_EDGES, _QUICK_SECONDS = 20_000, 3.0  # for a linear program that only shortens a proof
 
 
 class Minimum(NamedTuple):
@@ -74,10 +74,13 @@ class FreeRows(NamedTuple):
 
     def fewest(self, clash: Floats) -> Floats:
         """A proof of infeasibility that needs all its rows, where that is quick to find."""
-        if self.model.core.left.size > _QUICK_LINEAR_PROGRAM:
+        if self.model.core.left.size > _QUICK_EDGES:
             return clash
-        z = LinearConstraints.stacked(self.with_polytope()).contradiction()[: len(clash)]
-        return z if z.any() else clash
+        used, fewer = np.flatnonzero(clash), np.zeros(len(clash))
+        parts = self._replace(rows=self.rows.only(used)).with_polytope()
+        with time_limit(_QUICK_SECONDS):
+            fewer[used] = LinearConstraints.stacked(parts).contradiction()[: len(used)]
+        return fewer if fewer.any() else clash
 
     def face(self) -> StableModel:
         """The model without the edges that the rows force to 0 or 1.
@@ -102,13 +105,12 @@ class FreeRows(NamedTuple):
 class PricedCertifier(Certifier):
     """The evidence, where every point must also meet some rows."""
 
-    def mended(self, candidate: Iterate) -> tuple[Point, Bracket]:
-        point, bracket = super().mended(candidate)
-        assert isinstance(point, PricedPoint)
-        return point, bracket if candidate.point is self.fixed else point.charged(bracket)
-
-    def certified(self, start: Point) -> Bracket:
-        return start.bracket
+    def mended(
+        self, point: Point, priced: Point, is_hurried: bool = False
+    ) -> tuple[Point, Bracket]:
+        assert isinstance(priced, PricedPoint)
+        point = Point(priced.untilted, point.left, point.right)
+        return priced, priced.charged(super().mended(point, priced, is_hurried)[1])
 
     def is_newton_quick(self, start: Point) -> bool:
         return False
