@@ -1,4 +1,4 @@
-"""The study of docs/comparing.md: the installed cone solvers over the suite, in about two minutes.
+"""The study of docs/comparing.md: the installed cone solvers over the suite, in about a minute.
 
 It prints shifted geometric means and draws performance profiles. With --write, it puts both in the
 manual.
