@@ -26,7 +26,7 @@ from betheopt.stable.messages.sweeps import RUN, Budget, first_run, next_run, sw
 _BUDGET = Budget(1e-8, 600, 600)
 
 
-class Fit(NamedTuple):
+class Splitting(NamedTuple):
     """A primal-dual point, with the fields of each log Z_B. `descend` reads the last four."""
 
     x: Floats
@@ -39,7 +39,7 @@ class Fit(NamedTuple):
     importance: Floats
 
 
-def fitted(form: ConeForm, terms: Sequence[Any]) -> Fit | None:
+def fitted(form: ConeForm, terms: Sequence[Any]) -> Splitting | None:
     """The optimum of a linear form plus these `LogZTerm`s; None if the splitting stalls."""
     A, At, sizes, size = form.A, form.A.T, abs(form.A), len(form.c)
     curvature, totals, x, c = abs(form.P).sum(axis=1), sizes.sum(axis=0), 0 * form.c, form.c.copy()
@@ -49,7 +49,7 @@ def fitted(form: ConeForm, terms: Sequence[Any]) -> Fit | None:
     messages = [term.tangent.right.messages for term in terms]
     unit, residual = max(term.multiple for term in terms), 1.0
 
-    def step(xz: Floats) -> Fit:
+    def step(xz: Floats) -> Splitting:
         nonlocal residual
         x, z = xz[:size], xz[size:]
         gradient, h, points = form.P @ x + c, curvature.copy(), []
@@ -69,7 +69,7 @@ def fitted(form: ConeForm, terms: Sequence[Any]) -> Fit | None:
         move = np.append(-slopes / h, moved - z)
         residual = np.abs(np.append(slopes / unit, (moved - z) * s)).max()
         length = np.log(np.linalg.norm(move * weights) + 1e-300)
-        return Fit(x, z, points, residual, length, xz, xz + move, weights)
+        return Splitting(x, z, points, residual, length, xz, xz + move, weights)
 
     fits, run = descend(step, np.append(x, 0 * form.b)), first_run(_BUDGET)
     best = next(fits)
