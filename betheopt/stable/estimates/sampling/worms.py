@@ -68,24 +68,19 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
     misses, height, width = int(left.optional.sum()), len(left.ranks), len(right.ranks)
     margins = np.append(right.ranks, np.ones(misses, np.int64))
     size, every = int(margins.sum()), np.arange(len(margins))
+    private, optional = every[width:], np.flatnonzero(right.optional)
     extra = np.repeat([height, height + 1], [misses, len(every)])
     rows = np.append(network.tails.clip(0, height), extra)
-    columns = np.concatenate(
-        [right.owner, every[width:], every[:width][right.optional], every[width:], every]
-    )
+    columns = np.concatenate([right.owner, private, optional, private, every])
     logs, flow = np.append(scores, np.zeros(len(extra))), np.append(flow, extra < 0)
-    ranks, shifts = (
-        np.append(left.ranks, size - left.ranks.sum()),
-        np.zeros((2, height + 2 + len(every))),
-    )
+    ranks = np.append(left.ranks, size - left.ranks.sum())
+
+    shifts = np.zeros((2, height + 2 + len(every)))
     for _ in range(2):  # The scaling may bring up an arc that was too light to be worth scaling.
-        scaled = logs + shifts[0, rows] + shifts[1, columns]
+        scaled = (logs + shifts[0, rows] + shifts[1, columns]).clip(-_CERTAIN, _CERTAIN)
         arcs = np.flatnonzero((scaled > _UNSEEN) | flow | (rows >= height))
         arcs = arcs[np.argsort(2 * rows[arcs] + flow[arcs], kind="stable")]
-        starts, odds = (
-            offsets(np.bincount(rows[arcs])),
-            np.exp(scaled[arcs].clip(-_CERTAIN, _CERTAIN)),
-        )
+        starts, odds = offsets(np.bincount(rows[arcs])), np.exp(scaled[arcs])
         rounds = 10 + _SCALING * size // len(arcs)
         chances = _balance(starts, ranks, columns[arcs], margins, odds, shifts, rounds)
     rows, columns = rows[arcs], columns[arcs]
@@ -203,7 +198,7 @@ def _run(
     longest: int,
 ) -> int:
     """See `Walk`. The chains step in turn, with no branch, so that the processor overlaps them."""
-    tail, active, turns, steps = len(s.spans) - 1, len(trail), 0, 0
+    tail, stride, active, turns, steps = len(s.spans) - 1, 2 / cycles, len(trail), 0, 0
     for chain in range(len(trail)):
         _seat(s, trail[chain, 0], seated[chain], taken[chain])
         tallies[chain, _ROW], tallies[chain, _CYCLES], tallies[chain, _SWEEP] = tail, cycles, 1
@@ -215,7 +210,11 @@ def _run(
                 continue
             old, row = np.uint32(own[_ARC]), np.uint32(own[_ROW])
             first, last = s.starts[row], s.starts[np.uint32(row + 1)] - 1
-            place = min(uniform(stream) * s.spans[row, np.uint32(old == last)], float(last - first))
+            # The tail goes down the columns and back, so neighbours are still in the cache. Its
+            # route reads the same in reverse, as undoing a sweep requires.
+            share = uniform(stream)
+            share = abs((own[_CYCLES] - share) * stride - 1) if row == tail else share
+            place = min(share * s.spans[row, np.uint32(old == last)], float(last - first))
             cell = s.cells[np.uint32(first + int(place))]
             alias = np.uint32((place - int(place)) * _WHOLE >= cell[_CUTOFF])
             new, seat = np.uint32(cell[_CHOICE + alias]), np.uint32(cell[_SEAT + alias])
