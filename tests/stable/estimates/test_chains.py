@@ -19,7 +19,7 @@ from scipy.stats import chisquare
 import betheopt as bo
 from betheopt.foundations import kernels
 from betheopt.foundations.montecarlo.sampler import Sampler
-from betheopt.stable.estimates.sampling import chains, cycles, marginals
+from betheopt.stable.estimates.sampling import chains, cycles
 
 
 def assert_honest(result, truth, atol):
@@ -131,28 +131,23 @@ def test_labels_and_unmatched_rows():
     assert result.unmatched_cols["x"] == pytest.approx(2 / 7, abs=0.04)
 
 
+def triangle(n):
+    """One matching is the diagonal. The 2^(n - 2) that use the light corner weigh as much."""
+    logs = np.where(np.triu(np.ones((n, n))), 0.0, -np.inf)
+    logs[-1, 0] = -(n - 2) * math.log(2)
+    return bo.models.permanent(log_weights=logs)
+
+
 def test_a_light_edge_that_opens_many_configurations_is_found():
-    """The heaviest matching holds a triangle rigid. One edge of weight e^-33 frees it."""
-    n = 22
-    logs = np.where(np.triu(np.ones((n, n)), -1), 0.0, -np.inf)
-    logs[np.arange(1, n), np.arange(n - 1)] = -np.inf
-    logs[n - 1, 0], logs[np.triu_indices(n, 1)] = -33 - 0.9 * (n - 1), 0.9
-    model = bo.models.permanent(log_weights=logs)
-    assert_honest(bo.true_marginals(model, method="chain"), flat_truth(model), 0.01)
+    result = bo.true_marginals(triangle(52), 0.03, method="chain")
+    assert result.marginals[-1, 0] == pytest.approx(0.5, abs=0.1)
 
 
-def test_chains_that_are_stuck_do_not_answer(monkeypatch):
+def test_chains_that_cannot_cross_between_modes_do_not_answer(monkeypatch):
     monkeypatch.setattr(chains, "_BURN_IN_WORK", 0)
-    model = ring(600, 0.02)
-    walk = marginals.walk_on(model, np.random.default_rng(0))
-
-    def frozen(trail, *_):
-        trail[:, 1:] = trail[:, :1]
-        return trail[:, 1:].size
-
-    monkeypatch.setattr(marginals, "worm_walk", lambda *_: walk._replace(run=frozen))
+    monkeypatch.setattr(chains, "_BURN_IN_SWEEPS", 64)
     with pytest.raises(bo.ConvergenceError, match="disagree") as caught:
-        bo.true_marginals(model, method="chain")
+        bo.true_marginals(triangle(200), method="chain")
     assert caught.value.result is None
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betheopt.foundations import kernels
-from betheopt.foundations.arrays import Floats, Ints
+from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.clock import check_time, seconds_left
 from betheopt.foundations.errors import ConvergenceError
 from betheopt.foundations.kernels import in_threads, kernel
@@ -40,7 +40,7 @@ class Walk(NamedTuple):
     """A Markov chain on one model. A state lists the *cells* that it holds: edges and vacancies.
 
     Attributes:
-        start: The heaviest state, once a noise has been added to `noisy` log-weights.
+        starts: Some states that lie far apart.
         run: `run(trail, streams, cycles, longest)` fills each chain's row of `trail` with its state
             after each sweep, beginning from the first entry, and returns the number of steps. It
             undoes what takes more than `longest` steps, as it would undo the reverse.
@@ -49,12 +49,27 @@ class Walk(NamedTuple):
         cost: Roughly the nanoseconds that a step takes.
     """
 
-    start: Callable[[Floats], Ints]
+    starts: list[Ints]
     run: Callable[[Ints, Ints, int, int], int]
     edges: Ints
-    noisy: int
     steps: int
     cost: float
+
+
+def dispersed(
+    heaviest: Callable[[Floats], Mask], size: int, rng: np.random.Generator
+) -> list[Mask]:
+    """`heaviest(noise)` for some noises on `size` log-weights."""
+
+    def start(scale: float, seed: int) -> Mask:
+        check_time()
+        return heaviest(scale * np.random.default_rng(seed).normal(size=size))
+
+    seeds = rng.integers(2**63, size=len(_NOISES))
+    jobs = [
+        (sign * scale, seed) for scale, seed in zip(_NOISES, seeds, strict=True) for sign in (1, -1)
+    ]
+    return in_threads(lambda job: start(*job), jobs)
 
 
 class _Chains(NamedTuple):
@@ -169,11 +184,10 @@ def _burnt_in(
 
     That run is as long as all the earlier ones together, which are discarded.
     """
-    noises = [scale * rng.normal(size=walk.noisy) for scale in _NOISES[: count // 4]]
-    starts = in_threads(walk.start, [sign * noise for noise in noises for sign in (1, -1)])
     streams = rng.integers(2**64, size=(count, 16), dtype=np.uint64)  # a cache line or two apart
     counts = np.zeros((count, len(walk.edges)), np.uint32)
-    chains, sweeps = _Chains(walk, np.array(2 * starts, np.int32), streams, counts, 1), 1
+    states = np.array(walk.starts * (count // len(walk.starts)), np.int32)
+    chains, sweeps = _Chains(walk, states, streams, counts, 1), 1
     while sweeps <= _BURN_IN_SWEEPS or not chains.is_hopeless(2 * sweeps, _BURN_IN_WORK):
         counts[:] = 0
         shortfall = count * sweeps * walk.steps / chains.run(sweeps)

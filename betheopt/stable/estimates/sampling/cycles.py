@@ -24,7 +24,7 @@ from betheopt.foundations.clock import check_time
 from betheopt.foundations.kernels import kernel, vector_leaf_kernel
 from betheopt.foundations.montecarlo.particles import pick, uniform
 from betheopt.foundations.simd import exp, log
-from betheopt.stable.estimates.sampling.chains import Walk
+from betheopt.stable.estimates.sampling.chains import Walk, dispersed
 from betheopt.stable.messages.certificate import Point
 from betheopt.stable.nodes.determinantal import Determinantal
 from betheopt.stable.nodes.protocol import Node
@@ -71,7 +71,7 @@ class Holdings(NamedTuple):
     tableaus: Floats
 
 
-def cycle_walk(guide: Point) -> Walk:
+def cycle_walk(guide: Point, rng: np.random.Generator) -> Walk:
     """The chain for any nodes. It is compiled, unless some have too many bases to list."""
     left, right, log_weights = guide.core[:3]
     logits, share = guide.left.logits, (log_weights + guide.left.fields - guide.right.fields) / 2
@@ -142,7 +142,7 @@ def cycle_walk(guide: Point) -> Walk:
     choices = np.diff(starts) @ ranks / ranks.sum()
     cost = 1e4 * choices if _ASKED in kinds else 50 + 5 * choices + cells @ ranks / ranks.sum() / 8
     edges = np.where(order < size, order, -1)
-    return Walk(start, run, edges, size, int(ranks.sum()), float(cost))
+    return Walk(dispersed(start, size, rng), run, edges, int(ranks.sum()), float(cost))
 
 
 def _kinds(batches: list[Node]) -> Ints:

@@ -118,8 +118,8 @@ def walk_on(model: StableModel, rng: np.random.Generator) -> Walk:
     if core.left.flat and core.right.flat:
         return swap_walk(core, rng) or worm_walk(core, reduction.restrict(reduction.base), rng)
     if model.stability == "unchecked":  # Sweeps would settle in one mode of several.
-        return cycle_walk(BethePoint.of(model, None).point)
-    return cycle_walk(tempered(Point.at(core, core.log_weights / 2, core.log_weights / 2)))
+        return cycle_walk(BethePoint.of(model, None).point, rng)
+    return cycle_walk(tempered(Point.at(core, core.log_weights / 2, core.log_weights / 2)), rng)
 
 
 def chain_work(model: StableModel, size: float) -> float:

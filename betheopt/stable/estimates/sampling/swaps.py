@@ -36,11 +36,12 @@ def swap_walk(core: StableCore, rng: np.random.Generator) -> Walk | None:
             _run(columns, np.zeros(left.size, dtype=bool), own, stream, cycles)
         return trail[:, 1:, 0].size * cycles
 
-    cells, (a, b) = start(np.zeros(height + width)), rng.integers(len(columns), size=(2, 1000))
+    noise = rng.normal(size=height + width)
+    cells, (a, b) = start(noise), rng.integers(len(columns), size=(2, 1000))
     shifts = columns[a] - columns[b]
     if np.isin([cells[b] + shifts, cells[a] - shifts], cells).any(axis=0).mean() > _MOST_BLOCKED:
         return None
-    return Walk(start, run, np.arange(left.size), height + width, len(columns), 4.0)
+    return Walk([cells, start(-noise)], run, np.arange(left.size), len(columns), 4.0)
 
 
 @leaf_kernel

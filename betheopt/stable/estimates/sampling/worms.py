@@ -17,7 +17,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
 from betheopt.foundations.kernels import kernel, leaf_kernel, vector_kernel
 from betheopt.foundations.montecarlo.particles import uniform
 from betheopt.foundations.simd import log
-from betheopt.stable.estimates.sampling.chains import Walk
+from betheopt.stable.estimates.sampling.chains import Walk, dispersed
 from betheopt.stable.presolve.core import StableCore
 from betheopt.stable.presolve.min_cost import FlowNetwork
 
@@ -26,7 +26,6 @@ _UNSEEN = -30.0  # An arc with lower log-odds would not be drawn in a day's run,
 _BALANCED = 1e-3  # the relative error of a column's demand at which the scaling stops
 _SCALING = 400  # arcs that a scaling may read for each seat: a small share of a usual run
 _PUSH = 0.95  # how far a row leans from Gibbs's rule to Metropolis's, which repeats itself less
-_SHORTLIST = 5.0  # arcs for each seat, among which a start is sought
 _CUTOFF, _CHOICE, _SEAT = 0, 1, 3  # A cell has two choices of an arc, and their seats.
 _ARC, _ROW, _NEW, _TO, _CYCLES, _SWEEP, _BEGUN = range(7)
 _WHOLE = 2**30  # the cutoff of a cell that needs no alias
@@ -63,6 +62,7 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
     # The heaviest flow's reduced costs are a first scaling, however wide the weights.
     flow, potentials = network.heaviest(scores, flow)
     scores -= potentials[network.tails] - potentials[network.heads]
+    flows = dispersed(lambda noise: network.heaviest(scores + noise, flow)[0], len(flow), rng)
 
     # The network's arcs, then the vacancies' to the private columns, and then the tail's.
     misses, height, width = int(left.optional.sum()), len(left.ranks), len(right.ranks)
@@ -72,14 +72,15 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
     extra = np.repeat([height, height + 1], [misses, len(every)])
     rows = np.append(network.tails.clip(0, height), extra)
     columns = np.concatenate([right.owner, private, optional, private, every])
-    logs, flow = np.append(scores, np.zeros(len(extra))), np.append(flow, extra < 0)
+    logs, is_best = np.append(scores, np.zeros(len(extra))), np.append(flow, extra < 0)
+    is_needed = np.append(np.any([flow, *flows], axis=0), extra > 0) | (rows >= height)
     ranks = np.append(left.ranks, size - left.ranks.sum())
 
     shifts = np.zeros((2, height + 2 + len(every)))
     for _ in range(2):  # The scaling may bring up an arc that was too light to be worth scaling.
         scaled = (logs + shifts[0, rows] + shifts[1, columns]).clip(-_CERTAIN, _CERTAIN)
-        arcs = np.flatnonzero((scaled > _UNSEEN) | flow | (rows >= height))
-        arcs = arcs[np.argsort(2 * rows[arcs] + flow[arcs], kind="stable")]
+        arcs = np.flatnonzero(is_needed | (scaled > _UNSEEN))
+        arcs = arcs[np.argsort(2 * rows[arcs] + is_best[arcs], kind="stable")]
         starts, odds = offsets(np.bincount(rows[arcs])), np.exp(scaled[arcs])
         rounds = 10 + _SCALING * size // len(arcs)
         chances = _balance(starts, ranks, columns[arcs], margins, odds, shifts, rounds)
@@ -93,13 +94,8 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
     widths = np.repeat(margins, margins * (size > len(every)))
     seating = Seating(starts, rows.astype(np.int32), cells, spans, widths, excess)
 
-    is_listed = flow[arcs] | (rng.random(len(arcs)) < _SHORTLIST * (chances + size / len(arcs)))
-    places = np.flatnonzero(is_listed & (arcs < len(scores)))
-    places = places[np.argsort(arcs[places])]
-    shortlist, scores, flow = network.only(arcs[places]), scores[arcs[places]], flow[arcs[places]]
-
-    def start(noise: Floats) -> Ints:
-        held = places[shortlist.heaviest(scores + noise, flow)[0]]
+    def state_of(flow: Mask) -> Ints:
+        held = np.flatnonzero(np.append(flow, extra < 0)[arcs])
         vacancies = np.arange(*starts[-3:-1])
         held = np.append(held, vacancies[np.isin(columns[vacancies], columns[held], invert=True)])
         return held[np.argsort(columns[held], kind="stable")]
@@ -109,7 +105,7 @@ def worm_walk(core: StableCore, base: Mask, rng: np.random.Generator) -> Walk:
         taken = np.zeros((len(trail), len(excess)), dtype=bool)
         return _run(seating, seated, taken, tallies, trail, streams, cycles, longest)
 
-    return Walk(start, run, np.where(arcs < left.size, arcs, -1), len(flow), size, 8.0)
+    return Walk([*map(state_of, flows)], run, np.where(arcs < left.size, arcs, -1), size, 8.0)
 
 
 @vector_kernel
