@@ -21,7 +21,8 @@ from numba.core import caching, serialize, sigutils
 from betheopt.foundations.fingerprint import digest, fingerprint
 
 NO_REFERENCE_COUNTS = {"_nrt": False}
-MAY_COMPILE = ContextVar("may_compile", default=False)
+# The kernel that may be compiled, with its callees.
+MAY_COMPILE: ContextVar[Any] = ContextVar("may_compile", default=None)
 
 
 class NotCompiled(Exception):
@@ -56,6 +57,8 @@ class _Cache(caching.NullCache):
         stored = self._read(self._file(signature, context.codegen())) if self._store else None
         if stored is None and not MAY_COMPILE.get():
             raise NotCompiled
+        if stored is None and MAY_COMPILE.get() is self.kernel:
+            self.kernel.announce()  # Of the threads that want it, only one gets here.
         context.refresh()
         return stored and self._store.rebuild(context, stored)
 

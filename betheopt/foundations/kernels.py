@@ -73,12 +73,15 @@ class Kernel:
             value, left = interpret(self.__wrapped__, arguments, keywords, allowed)
             self.steps += allowed - left
             return value
+        self.steps, context = math.inf, copy_context()
+        context.run(MAY_COMPILE.set, self)
+        return context.run(self, *arguments, **keywords)
+
+    def announce(self) -> None:
+        """Say why the user is about to wait."""
         if self.compile_seconds > _NOTICE_SECONDS:
             name = self.__name__.strip("_")
             print(f"betheopt: compiling the kernel {name}; later runs reuse it", file=sys.stderr)
-        self.steps, context = math.inf, copy_context()
-        context.run(MAY_COMPILE.set, True)
-        return context.run(self, *arguments, **keywords)
 
     @cached_property
     def compile_seconds(self) -> float:

@@ -105,7 +105,8 @@ def test_division_by_zero_is_silent_and_callees_are_plain_too():
 def test_each_long_compilation_says_so(capsys, monkeypatch):
     monkeypatch.setattr(kernels, "_NOTICE_SECONDS", 0.0)
     with patience(0):
-        kernel(count)(np.zeros(1), 0, 1)
+        own = kernel(count)
+        in_threads(lambda place: own(np.zeros(2), place, 1), range(2))
         kernel(lambda: 0)()
     first, second = capsys.readouterr().err.splitlines()
     assert "compiling the kernel count" in first

@@ -137,9 +137,9 @@ def made_feasible(core: Core, point: BeliefPoint) -> BeliefPoint | None:
 
 
 def _fitted(flat: Flat, beliefs: Floats, cavities: Floats, tables: Floats) -> Floats:
-    out = np.empty((3, len(flat.schedule)))
-    _fit_factors(flat, beliefs, cavities, out.T, tables, workspace(flat))
-    return out
+    out = np.empty((len(flat.schedule), 3))
+    _fit_factors(flat, beliefs, cavities, out, tables, workspace(flat))
+    return out.T
 
 
 def reweighted(core: Core) -> Core:
