@@ -74,8 +74,12 @@ class Elimination:
         tree, count, end = self.tree, len(self.tree.order), self.tree.belief_start[-1]
         if factors:
             self.beliefs = np.empty(end + tree.table_size[count : count + factors].sum())
-        _downward(tree, self.values, self.weights, self.beliefs, factors, self.work)
+        self.believe(count + factors)
         return self.beliefs[: tree.sizes.sum()].copy(), self.beliefs[end:].copy()
+
+    def believe(self, tables: int = 0) -> None:
+        """Find the marginals of the messages, and of the first so many other tables."""
+        _downward(self.tree, self.values, self.weights, self.beliefs, tables, self.work)
 
     def decode(self, held: Ints | None = None) -> Ints:
         """Give each variable, last first, the state that is heaviest in its bucket.
@@ -281,11 +285,11 @@ def believe(
 
 
 @inlined
-def hand_down(tree: BucketTree, cluster: int, beliefs: Floats, factors: int, work: Scratch) -> None:
-    """Project `work.joint` on the variable, the incoming messages, and the first `factors`."""
+def hand_down(tree: BucketTree, cluster: int, beliefs: Floats, tables: int, work: Scratch) -> None:
+    """Project `work.joint` on the incoming messages, and on its terms among the first `tables`."""
     for table in tree.terms[tree.term_start[cluster] : tree.term_start[cluster + 1]]:
         is_message = table >= tree.first_message and (table - tree.first_message) % 2 == 0
-        if is_message or table < len(tree.order) + factors:
+        if is_message or table < tables:
             project(tree, cluster, table, beliefs, work)
 
 
@@ -297,11 +301,11 @@ def _upward(tree: BucketTree, values: Floats, weights: Floats, out: Floats, work
 
 @leaf_kernel
 def _downward(
-    tree: BucketTree, values: Floats, weights: Floats, beliefs: Floats, factors: int, work: Scratch
+    tree: BucketTree, values: Floats, weights: Floats, beliefs: Floats, tables: int, work: Scratch
 ) -> None:
     for cluster in range(len(weights) - 1, -1, -1):
         believe(tree, cluster, values, weights[cluster], beliefs, work)
-        hand_down(tree, cluster, beliefs, factors, work)
+        hand_down(tree, cluster, beliefs, tables, work)
 
 
 @leaf_kernel

@@ -1,14 +1,18 @@
 """Lower and upper bounds on the true log Z of a factor graph."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from functools import partial
+from operator import call
+from typing import Any, Literal
 
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, as_count
 from betheopt.foundations.clock import checked_seconds
 from betheopt.foundations.errors import ConvergenceError, ModelError, TooLargeError
+from betheopt.foundations.kernels import in_threads
 from betheopt.foundations.result import Bounds
 from betheopt.foundations.settings import Settings
 from betheopt.graphs.counting.buckets import bucket_tree
@@ -17,7 +21,7 @@ from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import ascend, mini_buckets, round_cost, until_settled
 from betheopt.graphs.messages.beliefs import BeliefPoint, at_messages, reweighted, upper_bound
-from betheopt.graphs.messages.multistart import SWEEPS, Multistart
+from betheopt.graphs.messages.multistart import Multistart
 from betheopt.graphs.messages.propagation import propagate
 from betheopt.graphs.messages.result import FOREST, bound_theorem
 from betheopt.graphs.messages.starts import (
@@ -36,7 +40,7 @@ EXACT_SECONDS = 2.0  # By default, an exact sum that takes this long is worth wa
 _QUICK_SECONDS = 0.3
 _LOWER_SHARE = 0.3  # of the time
 _MEAN_FIELD_COST = 3_000  # nominal nanoseconds for one table entry, from a few starts
-_SWEEP_WORK = 200_000_000  # table entries, for the reweighted messages
+_SWEEPS, _SWEEP_WORK = 3_000, 200_000_000  # for Z_B, and the entries for the reweighted messages
 _SETTLED = 1e-6  # The error in Z_B is of second order in that of the messages.
 _MAX_COLD_ENTRIES, _MAX_STARTED_ENTRIES = 25_000, 250_000  # in the reweighted cone program
 EXACT = "variable elimination, which is exact"
@@ -94,23 +98,26 @@ def bracket(
             return (end := (log_z, EXACT if core.cycles.any() else FOREST)), end
     budget = 1e9 * (max_seconds or (EXACT_SECONDS if max_table else _QUICK_SECONDS))
     fill = bool(max_table and not max_seconds)
-    buckets, value = mini_buckets(core, room, (1 - _LOWER_SHARE) * budget, fill)
+    jobs: list[Callable[[], Any]] = [
+        partial(mini_buckets, core, room, (1 - _LOWER_SHARE) * budget, fill)
+    ]
+    if max_seconds is None and bound_theorem(core):  # Another core finds Z_B, as `spa` would.
+        jobs.append(partial(_best_point, core))
+    (buckets, value), *point = in_threads(call, jobs)
     low = high = value, EXACT
     if buckets.tree.split.any() and value > -math.inf:
-        low = lower_end(core, buckets, _LOWER_SHARE * budget, patient=max_seconds is None)
-        high = value, MINI_BUCKETS
+        low, high = lower_end(core, buckets, _LOWER_SHARE * budget, *point), (value, MINI_BUCKETS)
     return low, (_reweighted_bound(core), REWEIGHTED) if upper == "reweighted" else high
 
 
-def lower_end(core: Core, buckets: Elimination, budget: float, patient: bool = False) -> Bound:
-    """The best lower bound found, with the tightened mini-buckets as a guide.
-
-    If `patient` is set, the search for Z_B is that of `spa`, whatever the budget.
-    """
+def lower_end(
+    core: Core, buckets: Elimination, budget: float, point: BeliefPoint | None = None
+) -> Bound:
+    """The best lower bound found, with the mini-buckets as a guide. Z_B may be known at `point`."""
     found = [(-math.inf, "the search found no configuration of positive weight")]
     beliefs = None
     if theorem := bound_theorem(core):
-        point = _bethe_point(core, buckets, math.inf if patient else budget)
+        point = point or _point_within(core, buckets, budget)
         if point.violation.max(initial=0) <= 1e-9:
             found.append((point.value(core), f"Z_B, as {theorem}"))
             if round_cost(buckets.tree) > budget:
@@ -126,10 +133,14 @@ def lower_end(core: Core, buckets: Elimination, budget: float, patient: bool = F
     return max(found, key=lambda bound: bound[0])
 
 
-def _bethe_point(core: Core, buckets: Elimination, budget: float) -> BeliefPoint:
+def _best_point(core: Core) -> BeliefPoint:
+    return Multistart(core, Settings(tol=_SETTLED), _SWEEPS).point
+
+
+def _point_within(core: Core, buckets: Elimination, budget: float) -> BeliefPoint:
     """The best of many runs of sweeps if there is time, and else one from a heavy configuration."""
-    if (sweeps := budget / (core.size + 1)) > SWEEPS / 4:  # An entry takes about a nanosecond.
-        return Multistart(core, Settings(tol=_SETTLED), SWEEPS // 4).point
+    if (sweeps := budget / (core.size + 1)) > _SWEEPS:  # An entry takes about a nanosecond.
+        return _best_point(core)
     states = max([buckets.decode(), *extreme_states(core)], key=core.log_weight)
     start = leaning_to(core, states, core.magnitude)[core.message_state]
     return at_messages(core, propagate(core, start, _SETTLED, max(int(sweeps), 20)).messages)

@@ -203,7 +203,8 @@ def _by_mini_buckets(core: Core, budget: float) -> tuple[Ints, float]:
         buckets.weights[:] = 0
         if (upper := min(upper, buckets.upward())) == -math.inf:
             raise Infeasible(NO_WEIGHT)
-        if (states := core.round(point_mass(core, buckets.decode()))) is not None:
+        states = core.round(point_mass(core, buckets.decode()), budget=budget / _COOLINGS)
+        if states is not None:
             found.append(local_maximum(core, states))
     if not found:
         raise ConvergenceError(

@@ -19,7 +19,7 @@ from scipy.special import entr
 from betheopt.foundations import simd
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.clock import check_time
-from betheopt.foundations.kernels import inlined, leaf_kernel
+from betheopt.foundations.kernels import in_threads, inlined, leaf_kernel
 from betheopt.foundations.ordering import other_orders
 from betheopt.foundations.progress import progress
 from betheopt.graphs.counting.buckets import BucketTree, bucket_tree
@@ -96,7 +96,7 @@ def _largest_tree(core: Core, max_table: float, budget: float) -> BucketTree:
     def fewest_clusters(limit: float) -> BucketTree:
         # The model's own numbering runs along the rows of an image, which splits the least.
         orders = core.order.variables, np.arange(len(core.free))
-        trees = (bucket_tree(core.flat, order, limit) for order in orders)
+        trees = in_threads(lambda order: bucket_tree(core.flat, order, limit), orders)
         return min(trees, key=lambda tree: tree.bucket_start[-1])
 
     if core.order.work <= min(MAX_KEPT, budget / ENTRY_COST):
@@ -115,6 +115,7 @@ def _largest_tree(core: Core, max_table: float, budget: float) -> BucketTree:
 def until_settled(gains: Iterator[float], tree: BucketTree, budget: float) -> float:
     """The largest of some rounds' values, taken until they level off or the budget is spent."""
     rounds = int(np.clip(budget / max(round_cost(tree), 1), _ROUNDS[0], _ROUNDS[2]))
+    check_time()
     best = last = next(gains)
     if best == np.inf or not tree.split.any():
         return best
@@ -133,7 +134,7 @@ def tighten(buckets: Elimination, budget: float, resume: bool = False) -> float:
     """The least upper bound that some rounds reach. `resume` says that the shifts are warm."""
     if resume:
         buckets.upward()
-        buckets.downward()
+        buckets.believe()
     else:
         buckets.beliefs[buckets.tree.belief_start[buckets.tree.first_message] :] = 1.0
     return -until_settled((-value for value in _descend(buckets)), buckets.tree, budget)
@@ -150,7 +151,7 @@ def _descend(buckets: Elimination) -> Iterator[float]:
         if value > previous:
             step, rate = 0.7 * step, rate / 2
         previous = value
-        buckets.downward()
+        buckets.believe()
 
 
 @leaf_kernel

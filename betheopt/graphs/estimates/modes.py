@@ -224,7 +224,7 @@ def scattered(core: Core, rng: np.random.Generator, seed: int, alike: bool) -> I
     preference, turn = rng.random(len(variable)), rng.random(len(core.free))
     preference += alike * (number == number[seed])
     preference[seed], turn[variable[seed]] = np.inf, -1
-    return core.round(preference, np.argsort(turn))
+    return core.round(preference, order=np.argsort(turn))
 
 
 def modes(core: Core, rng: np.random.Generator, work: float) -> Iterator[tuple[float, Floats]]:

@@ -252,14 +252,14 @@ class Core:
         """`logs` with 0 at the dead states."""
         return np.where(self.alive, logs, 0.0)
 
-    def round(self, preference: Floats, order: Ints | None = None) -> Ints | None:
+    def round(self, preference: Floats, **search: Any) -> Ints | None:
         """A valid configuration near the preferred states. None if the search gives up.
 
         Raises:
             Infeasible: If there is none.
         """
         if self.has_zeros:
-            return valid_configuration(self.flat, preference, order)
+            return valid_configuration(self.flat, preference, **search)
         return self.argmax(np.where(self.alive, preference, -np.inf))
 
     def check_feasible(self) -> None:

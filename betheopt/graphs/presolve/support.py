@@ -8,7 +8,8 @@ from betheopt.foundations.kernels import kernel
 from betheopt.graphs.model.flat import Flat, enqueue
 
 _ALIVE = 2**62  # the `death` of a state that is still possible
-_FIRST_WORK, _SEARCH_WORK = 20_000, 30_000_000  # table entries read between restarts
+_FIRST_WORK = 20_000  # table entries read before the first restart
+_ENTRY_COST = 60.0  # nominal nanoseconds for each entry of the last restart, with all earlier ones
 _VISIT = 10  # what a visit to a factor costs, beside its entries
 
 
@@ -27,11 +28,14 @@ def live_states(flat: Flat) -> Mask:
     return death == _ALIVE
 
 
-def valid_configuration(flat: Flat, preference: Floats, order: Ints | None = None) -> Ints | None:
+def valid_configuration(
+    flat: Flat, preference: Floats, order: Ints | None = None, budget: float = 2e9
+) -> Ints | None:
     """A configuration of positive weight, leaning to preferred states. None if undecided.
 
     This is backtracking that maintains arc consistency, which `flat` must have to begin with.
-    It takes the variables in `order`, and restarts with those that failed most often first.
+    It takes the variables in `order`, and restarts with those that failed most often first,
+    for about `budget` nominal nanoseconds.
 
     Raises:
         Infeasible: If the search proves that there is none.
@@ -50,7 +54,7 @@ def valid_configuration(flat: Flat, preference: Floats, order: Ints | None = Non
             return np.flatnonzero(death == _ALIVE) - flat.state_start[:-1]
         if depth < 0:
             raise Infeasible("An exhaustive search finds no configuration of positive weight.")
-        if patience > _SEARCH_WORK or seconds_left() <= 0:
+        if patience * _ENTRY_COST > budget or seconds_left() <= 0:
             return None
         patience *= 2
 

@@ -8,6 +8,8 @@ import betheopt as bo
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.passes import Elimination
 from betheopt.graphs.estimates.mini_buckets import tighten
+from betheopt.graphs.presolve.core import Core
+from betheopt.graphs.presolve.support import Infeasible
 
 seeds = st.integers(0, 10**6)
 
@@ -77,3 +79,19 @@ def test_mini_buckets_of_one_edge_beat_the_fixed_tree_weights():
         bo.bounds(model, upper="mini-buckets", max_table=4).upper
         < bo.bounds(model, upper="reweighted").upper - 0.1
     )
+
+
+def test_a_hurried_bracket_still_has_the_bethe_value():
+    fields = np.random.default_rng(0).normal(0.3, 0.5, 144)
+    model = bo.models.ising(grid_edges(12), 0.5, fields)
+    bracket = bo.bounds(model, upper="mini-buckets", max_table=16, max_seconds=1e-4)
+    assert bracket.lower == pytest.approx(bo.spa(model).log_z_bethe)
+    assert bracket.lower < bo.exact(model).log_z < bracket.upper
+
+
+def test_the_search_for_a_configuration_keeps_to_its_budget():
+    pairs = np.column_stack(np.triu_indices(7, 1))
+    pigeons = Core(bo.FactorGraph([6] * 7, [(pairs, 1 - np.eye(6))]))
+    assert pigeons.round(pigeons.flat.unary, budget=1e6) is None
+    with pytest.raises(Infeasible, match="exhaustive"):
+        pigeons.round(pigeons.flat.unary)
