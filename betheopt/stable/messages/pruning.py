@@ -21,6 +21,7 @@ from betheopt.stable.messages.matchings.sweeps import is_matching
 from betheopt.stable.messages.prices import lagrangian_bound
 from betheopt.stable.messages.result import Messages, StableResult, given_messages, shifted
 from betheopt.stable.model.layout import Layout
+from betheopt.stable.model.pruning import near_share
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.min_cost import FlowNetwork
 from betheopt.stable.presolve.negligible import DEPTH, WORTHWHILE, Residual, cut
@@ -30,6 +31,7 @@ from betheopt.stable.presolve.reduction import presolve
 Verb = TypeVar("Verb", bound=Callable[..., StableResult])
 
 _FEW_EDGES = 20_000  # So few take less time to solve than to prune.
+_FEW_NEAR = 1 / 4  # of the edges. The heaviest flow costs as much as dozens of sweeps.
 _REACH = 2 * DEPTH  # It leaves the Bethe prices room to differ from the flow's.
 _LARGEST_POTENTIAL = 1e6  # Its round-off moves no marginal by more than 1e-9.
 _SHARED = "log_z_bethe", "status", "history", "bound", "get_problem", "pseudo_dual"
@@ -42,7 +44,8 @@ def pruning(verb: Verb) -> Verb:
     def on_pruned(model: StableModel, settings: Settings, **options: Any) -> StableResult:
         is_plain = settings.working_set and settings.method == "primal" and not settings.constraints
         applies = model.layout.size > _FEW_EDGES and is_plain and options.get("accelerate", True)
-        if not (applies and is_matching(model) and (residual := model.residual)):
+        applies = applies and is_matching(model) and near_share(model.all_log_weights) < _FEW_NEAR
+        if not (applies and (residual := model.residual)):
             return verb(model, settings, **options)
         kept = residual.within(_REACH)
         is_few = len(kept) <= WORTHWHILE * residual.core.left.size

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from betheopt.foundations.report import Rows
 from betheopt.foundations.result import Step
 from betheopt.foundations.settings import Settings, check_damping
 from betheopt.stable.messages.certificate import Bracket, Point
-from betheopt.stable.messages.matchings.sweeps import DAMPING
+from betheopt.stable.messages.matchings.sweeps import DAMPING, is_matching
 from betheopt.stable.messages.polish import certify, is_optimal, newton
 from betheopt.stable.messages.pruning import pruning
 from betheopt.stable.messages.result import (
@@ -35,7 +36,6 @@ _FAR = 1e-3  # A warm start with such a gap may be stuck at another model's vert
 
 
 @pruning
-@recentring_minimum
 def spa(
     model: StableModel, settings: Settings, damping: float | None = None, accelerate: bool = True
 ) -> StableResult:
@@ -65,10 +65,10 @@ def spa(
     """
     check_damping(damping)
     is_compiled, u, distance = accelerate and damping is None, None, np.inf
-    history: list[Step] = []
-    # Where every node may stay empty, presolve has nothing to find, and costs more than the sweeps.
-    is_raw = is_compiled and settings.warm_start is True and _is_partial_matching(model)
-    if not is_raw and (result := settled(model)):
+    history, options = list[Step](), {"damping": damping, "accelerate": accelerate}
+    # Sweeps that close their bracket need no presolve and no recentring, which cost more.
+    is_raw = is_compiled and settings.warm_start is True and _is_raw(model)
+    if not is_raw and (result := _otherwise(model, settings, **options)):
         return result
     core = unreduced(model) if is_raw else model.core
     if settings.warm_start is not True:
@@ -78,10 +78,11 @@ def spa(
         bracket, (*_, distance, count, is_capped) = swept.bracket(0), swept.summaries[0].tolist()
         history += [_row("SPA", int(count), began, bracket, settings)] if count else []
         distance = np.inf if is_capped else distance  # Sweeps in logs have no cap.
-        if distance <= 0 and is_optimal(bracket, settings):
+        is_closed = distance <= 0 and is_optimal(bracket, settings)
+        if is_closed and (3 * bracket.round_off < settings.tol or not model.recentred):
             messages = swept.by_edge[0, 1], swept.by_edge[0, 2]
             return result_of(model, bracket, *messages, history=Rows(history))
-        if is_raw and (result := settled(model)):
+        if is_raw and (result := _otherwise(model, settings, **options)):
             return result
         u = swept.by_edge[0, 1] + core.log_weights / 2
         u = model.reduction.restrict(u) if is_raw else u
@@ -117,15 +118,21 @@ def unreduced(model: StableModel) -> StableCore:
     return StableCore(model.left, model.right, model.all_log_weights, 0.0, is_dense)
 
 
-def _is_partial_matching(model: StableModel) -> bool:
+def _is_raw(model: StableModel) -> bool:
+    """Whether it is a matching in which presolve would seldom fix an edge: dense, or partial."""
     left, right, count = model.left, model.right, np.count_nonzero
-    return bool(
-        count(left.optional) + count(right.optional) == len(left.ranks) + len(right.ranks)
-        and not (count(model.forced) or count(model.excluded))
-        and left.is_rank_one
-        and left.is_in_order
-        and right.is_rank_one
-    )
+    if not (model.layout.size and is_matching(model) and left.is_in_order):
+        return False
+    is_partial = count(left.optional) + count(right.optional) == len(left.ranks) + len(right.ranks)
+    is_conditioned = count(model.forced) or count(model.excluded)
+    return not is_conditioned and (is_partial or isinstance(model.layout, Dense))
+
+
+def _otherwise(model: StableModel, settings: Settings, **options: Any) -> StableResult | None:
+    """The result of a model whose weights are huge, or that presolve settles."""
+    if model.recentred:
+        return recentring_minimum(spa)(model, settings, **options)
+    return settled(model)
 
 
 def _propagate(

@@ -8,7 +8,12 @@ from betheopt.foundations.arrays import Floats, Ints, Mask
 from betheopt.foundations.kernels import finite_kernel, kernel
 from betheopt.foundations.settings import Settings
 from betheopt.foundations.simd import from_ordinal, log
-from betheopt.stable.messages.certificate import TERM_ERROR, Bracket, assess, distance_to_goal
+from betheopt.stable.messages.certificate import (
+    TERM_ERROR,
+    Bracket,
+    assess,
+    distance_to_goal,
+)
 from betheopt.stable.messages.matchings.sweeps import (
     LEAST_ODDS,
     ORDINAL_UNIT,
@@ -18,6 +23,7 @@ from betheopt.stable.messages.matchings.sweeps import (
     relax,
     row_structure,
     run_sweeps,
+    scale,
     to_logs,
 )
 from betheopt.stable.messages.sweeps import (
@@ -36,6 +42,7 @@ from betheopt.stable.presolve.core import StableCore
 NEWTON_COST = 600.0  # sweeps
 SWEEP_LIMIT = 10_000
 _UNINTERRUPTED_WORK = 2_000_000  # edges x sweeps in a compiled call, which looks at no clock
+_MANY_COLUMNS = 64  # With fewer, beliefs are too large for scaling to save sweeps.
 # The columns of a summary, of which the first five are a bracket's.
 LOWER, UPPER, PSEUDO_DUAL, DISAGREEMENT, NOISE, DISTANCE, SWEEPS, IS_CAPPED = range(8)
 
@@ -158,8 +165,8 @@ def solve_stack(
     fixed, or a model is infeasible, its bracket may simply stay open.
 
     Its log-weights are `w[k]`, and those of its nodes' staying empty are `empty_rows[k]` and
-    `empty_columns[k]`. `constants[k]` is added to its value. If `is_warm`, `by_edge[k]` holds
-    the first messages to the left.
+    `empty_columns[k]`. `constants[k]` is added to its value. If `is_warm`, no weight is 0, and
+    `by_edge[k]` holds the first messages to the left.
     """
     budget = Budget(tol, limit, NEWTON_COST)
     for k in range(len(w)):
@@ -167,14 +174,15 @@ def solve_stack(
         for e in range(len(own)):
             size += own[e] > -np.inf
         live, kept = np.zeros(0, np.int64), (starts, columns, own, out)
-        if size < len(own):
+        is_sparse = size < len(own) / 4  # Otherwise the zeros cost less than skipping them.
+        if is_sparse:
             live, own_starts, own_columns = _live_edges(starts, columns, own, size)
             kept = own_starts, own_columns, np.empty(size), np.empty((3, size))
             for place in range(size):
-                kept[2][place], kept[3][1, place] = own[live[place]], out[1, live[place]]
+                kept[2][place] = own[live[place]]
         empty = empty_rows[k % len(empty_rows)], empty_columns[k % len(empty_columns)]
         _solve_one(*kept, *empty, constants[k], is_warm, budget, summaries[k])
-        if size < len(own):
+        if is_sparse:
             out[0], out[1], out[2] = 0.0, -np.inf, -np.inf
             for place in range(size):
                 for row in range(3):
@@ -213,7 +221,9 @@ def _solve_one(
     rows, cols = np.empty((3, len(empty_rows))), np.empty((3, len(empty_columns)))
     exponentiate(starts, empty_rows, empty_columns, w, theta, rows, cols)
     summary[DISTANCE] = np.inf
-    if not is_warm:
+    if not (is_warm or len(columns)) and len(empty_columns) >= _MANY_COLUMNS:
+        scale(theta, m, rows, cols)
+    elif not is_warm:
         m[:] = 1.0
     elif not from_logs(m, w, 0.5):
         return
@@ -222,19 +232,17 @@ def _solve_one(
         count = run_sweeps(starts, columns, theta, m, n, next_m, rows, cols, *run[:3])
         if count <= 0:
             summary[DISTANCE] = np.inf
-            break
+            to_logs(m, w, 0.5)
+            return
         bracket = _assess(theta, m, n, next_m, rows, cols, constant)
         run = _record(summary, bracket, len(w), budget, run, count)
         if run.length:
             relax(m, next_m, run.damping)
-    else:
-        summary[IS_CAPPED] = _marginals(theta, m, n, next_m) > 0.5 / LEAST_ODDS
-        to_logs(n, w, 0.5)
-        for row in range(len(empty_rows)):
-            scale = rows[2, row]
-            for e in range(starts[row], starts[row + 1]):
-                n[np.uint64(e)] -= scale
-    to_logs(m, w, 0.5)
+    summary[IS_CAPPED] = _finish(theta, w, m, n, next_m) > 0.5 / LEAST_ODDS
+    for row in range(len(empty_rows)):
+        shift = rows[2, row]
+        for e in range(starts[row], starts[row + 1]):
+            n[np.uint64(e)] -= shift
 
 
 @finite_kernel
@@ -263,10 +271,11 @@ def _assess(
 
 
 @finite_kernel
-def _marginals(theta: Floats, m: Floats, n: Floats, marginals: Floats) -> float:
-    """Fill in the marginals, and return the highest odds."""
+def _finish(theta: Floats, w: Floats, m: Floats, n: Floats, marginals: Floats) -> float:
+    """Fill in the marginals, take the logs of the messages, and return the highest odds."""
     highest = 0
     for e in range(len(m)):
         odds = theta[e] * n[e] * m[e]
         marginals[e], highest = odds / (1 + odds), max(highest, bits(odds))
+        m[e], n[e] = log(m[e]) + w[e] / 2, log(n[e]) + w[e] / 2
     return from_ordinal(highest)

@@ -23,9 +23,10 @@ def residual_of(model: "StableModel") -> Residual | None:
     """None where a glance shows that pruning cannot pay, or cannot be proved."""
     if not (model.layout.size > _FEW_EDGES and model.left.flat and model.right.flat):
         return None
-    if not _looks_wide(model.all_log_weights) or model.witness or not len(model.reduction.free):
-        return None
-    return Residual.of(model.core)
+    is_wide = near_share(model.all_log_weights) <= WORTHWHILE
+    return (
+        Residual.of(model.core) if is_wide and not model.witness and model.core.left.size else None
+    )
 
 
 def lost_share(model: "StableModel") -> float:
@@ -54,12 +55,12 @@ def pruned(model: "StableModel") -> "StableModel | None":
 
 
 @kernel
-def _looks_wide(w: Floats) -> bool:
-    """Whether some scattered edges suggest that many are allowed, and many of those far down."""
+def near_share(w: Floats) -> float:
+    """From some scattered edges, the share of the allowed ones that is not far down; 1 if few."""
     sample = np.empty(_GLANCE)
     for k in range(_GLANCE):
         sample[k] = w[k * 1_000_003 % len(w)]
-    top, allowed, far = sample.max(), np.int64(0), np.int64(0)
+    top, allowed, near = sample.max(), 0.0, 0.0
     for log in sample:
-        allowed, far = allowed + (log > -np.inf), far + (-np.inf < log < top - DEPTH)
-    return bool(far > (1 - WORTHWHILE) * allowed and allowed * len(w) > _FEW_EDGES * _GLANCE)
+        allowed, near = allowed + (log > -np.inf), near + (log > top - DEPTH)
+    return near / allowed if allowed * len(w) > _FEW_EDGES * _GLANCE else 1.0

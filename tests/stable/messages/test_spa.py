@@ -200,7 +200,7 @@ def test_a_huge_constant_on_a_row_costs_no_digits(constant):
         padded.covariance @ np.eye(36), plain.covariance @ np.eye(36), atol=1e-7
     )
     assert padded.node_beliefs("left", 5) == pytest.approx(plain.node_beliefs("left", 5))
-    assert steps(bo.spa(padded.model, warm_start=padded)) < 3
+    assert steps(bo.spa(padded.model, warm_start=padded)) <= 3
 
 
 def test_the_tolerance_is_relative_to_the_value_before_recentring():
@@ -263,3 +263,25 @@ def test_each_sweep_is_the_textbook_one():
         np.testing.assert_allclose(np.exp(result.messages), [to_rows.ravel(), to_columns.ravel()])
         to_rows = np.sqrt(a) / ((to_columns * np.sqrt(a)).sum(axis=0) - to_columns * np.sqrt(a))
     assert (results[0].status, results[-1].status) == ("unconverged", "optimal")
+
+
+@pytest.mark.parametrize("mask", [-np.inf, -1e4, -1e30])
+def test_a_masked_matrix_needs_no_presolve(mask):
+    rng = np.random.default_rng(0)
+    w, is_masked = rng.normal(size=(70, 70)), rng.random((70, 70)) < 0.5
+    model = permanent(log_weights=np.where(is_masked, mask, w))
+    result = bo.spa(model)
+    assert "presolved" not in vars(model) and not result.marginals[is_masked].any()
+    truth = bo.spa(permanent(log_weights=sp.csr_array(w * ~is_masked)), damping=0.1)
+    assert result.log_z_bethe == pytest.approx(truth.log_z_bethe, abs=1e-6)
+    assert result.covariance @ w.ravel() == pytest.approx(
+        truth.model.layout.wrap(truth.covariance @ w[~is_masked]).toarray().ravel(), abs=1e-6
+    )
+
+
+def test_scaling_leaves_a_mild_dense_matrix_few_sweeps():
+    a = np.random.default_rng(0).random((200, 230))
+    for model in permanent(a[:, :200]), bo.models.matching(a, 30, 20):
+        result = bo.spa(model)
+        assert result.history[0].iterations <= 3
+        assert result.marginals == pytest.approx(bo.spa(model, damping=0).marginals, rel=1e-7)

@@ -17,6 +17,8 @@ from betheopt.stable.presolve.core import StableCore
 
 DAMPING = 0.25  # Undamped messages rotate for ever around a vertex or a tie.
 ALL_CELLS = np.zeros(0, np.int64)
+_FAST = 3.0  # the least factor by which a round of scaling must shrink the error
+_SCALED = 2e-7  # an error that the round which finds it, and one sweep, will mend
 _RANGE = 1e80
 _WIDEST_LOG = 250.0
 # Messages stop growing at these odds, where they would run off to infinity. Any messages will do
@@ -110,6 +112,43 @@ def to_logs(x: Floats, w: Floats, share: float) -> None:
 
 
 @finite_kernel
+def scale(theta: Floats, m: Floats, rows: Floats, cols: Floats) -> None:
+    """First messages for a dense matrix, by Sinkhorn's scaling for as long as that is fast.
+
+    At the minimum β (1 - β) = θ r c and m = c / (1 - β), with factors r for the rows and c for the
+    columns. Where beliefs are small, a series gives them from the factors, at a fifth of a sweep.
+    """
+    width, change, last = cols.shape[1], 1e9, 1e18
+    r, c, beta, sums = np.full(rows.shape[1], 1 / width), np.ones(width), cols[1], cols[2]
+    while _SCALED < change < last / _FAST:
+        for k in range(width):
+            sums[k] = cols[0, k] * c[k] + 1 / _RANGE
+        for row in range(len(r)):
+            factor, total = r[row], rows[0, row] * r[row] + 1 / _RANGE
+            for k in range(width):
+                x = theta[np.uint64(row * width + k)] * factor * c[k]
+                beta[k] = x * _inverse_complement(x)
+                total += beta[k]
+            r[row], share = factor / total, 1 / total
+            for k in range(width):
+                sums[k] += beta[k] * share
+        last, change = change, 0.0
+        for k in range(width):
+            c[k], change = c[k] / sums[k], max(change, abs(sums[k] - 1))
+    for row in range(len(r)):
+        for k in range(width):
+            e = np.uint64(row * width + k)
+            m[e] = c[k] * _inverse_complement(theta[e] * r[row] * c[k])
+
+
+@inline_kernel
+def _inverse_complement(x: float) -> float:
+    """1 / (1 - β) for a small β (1 - β) = x, by Catalan's series."""
+    x = min(x, 0.25)
+    return 1 + x * (1 + x * (2 + x * (5 + 14 * x)))
+
+
+@finite_kernel
 def run_sweeps(
     starts: Ints,
     columns: Ints,
@@ -127,17 +166,15 @@ def run_sweeps(
 
     Returns the number of sweeps, as a number that is not positive if a total left the range.
     """
+    last, change = 0.0, 0.0
     for count in range(1, limit + 1):
         if not (
             _from_rows(starts, theta, m, n, rows) and _from_columns(columns, theta, n, next_m, cols)
         ):
             return 1 - count
-        largest = 0
-        for e in range(len(m)):
-            largest = max(largest, abs(bits(next_m[e]) - bits(m[e])))
-        if count == limit or largest * ORDINAL_UNIT < goal:
-            return count
-        relax(m, next_m, damping)
+        if count == limit or (count > 1 and change * change < goal * max(last, goal)):
+            return count  # At the last sweeps' rate, this one has met the goal.
+        last, change = change, relax(m, next_m, damping)
     return 0
 
 
@@ -148,11 +185,14 @@ def bits(x: float) -> np.int64:
 
 
 @finite_kernel
-def relax(m: Floats, next_m: Floats, damping: float) -> None:
-    """Move m to `next_m`, keeping about the share `damping` of its logarithm."""
+def relax(m: Floats, next_m: Floats, damping: float) -> float:
+    """Move m to `next_m`, keeping about the share `damping` of its log. Returns their distance."""
+    largest = 0
     for e in range(len(m)):
-        kept = np.int64(damping * (bits(m[e]) - bits(next_m[e])))
-        m[e] = np.int64(bits(next_m[e]) + kept).view(np.float64)
+        change = bits(m[e]) - bits(next_m[e])
+        m[e] = np.int64(bits(next_m[e]) + np.int64(damping * change)).view(np.float64)
+        largest = max(largest, abs(change))
+    return largest * ORDINAL_UNIT
 
 
 @finite_kernel
