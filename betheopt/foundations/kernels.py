@@ -18,6 +18,7 @@ import numba
 from numba.extending import typeof_impl
 from threadpoolctl import ThreadpoolController
 
+from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.compiler import MAY_COMPILE, NO_REFERENCE_COUNTS, NotCompiled, dispatcher
 from betheopt.foundations.fingerprint import with_callees
 from betheopt.foundations.interpreter import INTERPRETING, interpret
@@ -34,6 +35,7 @@ _STEP_SECONDS = 3e-7  # for a line of plain Python
 _NOTICE_SECONDS = 0.6  # A shorter wait needs no explanation.
 # Machine code also serves later runs, so it repays well before plain Python has cost as much.
 _PATIENCE = ContextVar("patience", default=0.25)
+_RUSHED = 4  # It grows so much where compiling would overrun `max_seconds`.
 
 # Reordered sums vectorise. Full fast-math would also assume that nothing is infinite.
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
@@ -68,7 +70,8 @@ class Kernel:
                 cause = cause.__cause__
             raise cause from None
         except NotCompiled:
-            allowed = _PATIENCE.get() * self.compile_seconds / _STEP_SECONDS - self.steps
+            share = _PATIENCE.get() * (_RUSHED if seconds_left() < self.compile_seconds else 1)
+            allowed = share * self.compile_seconds / _STEP_SECONDS - self.steps
         with suppress(Exception):  # If the kernel itself raised it, its machine code will too.
             value, left = interpret(self.__wrapped__, arguments, keywords, allowed)
             self.steps += allowed - left

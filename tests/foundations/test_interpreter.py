@@ -12,6 +12,7 @@ import pytest
 
 import betheopt as bo
 from betheopt.foundations import kernels, simd
+from betheopt.foundations.clock import time_limit
 from betheopt.foundations.interpreter import INTERPRETING, interpret
 from betheopt.foundations.kernels import Kernel, in_threads, kernel, patience
 
@@ -52,6 +53,15 @@ def test_a_long_call_with_small_arguments_starts_again_compiled():
     own, counts = kernel(count), np.zeros(1, int)
     own(counts, 0, 10**9)
     assert counts[0] == 10**9
+
+
+def test_a_compilation_that_would_overrun_the_time_limit_is_put_off():
+    own, counts = kernel(count), np.zeros(1, int)
+    with time_limit(1e-6):
+        own(counts, 0, 30_000)
+    assert not own.compiled.signatures
+    own(counts, 0, 1)
+    assert own.compiled.signatures
 
 
 def test_a_debugger_keeps_its_hook():
