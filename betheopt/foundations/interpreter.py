@@ -15,6 +15,7 @@ import numpy as np
 
 _CALL_STEPS = 500  # what it costs to look for machine code and to copy small arguments
 _ENTRY_STEPS = 0.1  # The same for each entry of an array.
+_LIKELY_STEPS = 3  # for each entry. A call that cannot afford these is not tried.
 
 INTERPRETING = ContextVar("interpreting", default=False)  # If so, callees are plain Python too.
 
@@ -31,8 +32,9 @@ def interpret(function: Any, arguments: tuple, keywords: dict, steps: float) -> 
     """
     given = {id(leaf): leaf for leaf in _leaves((*arguments, *keywords.values()))}
     arrays = [leaf for leaf in given.values() if isinstance(leaf, np.ndarray)]
-    steps -= _CALL_STEPS + _ENTRY_STEPS * sum(array.size for array in arrays)
-    if steps < 0:
+    entries = sum(array.size for array in arrays)
+    steps -= _CALL_STEPS + _ENTRY_STEPS * entries
+    if steps < _LIKELY_STEPS * entries:
         raise Abandoned
     # NumPy's floats, unlike Python's, divide by zero as machine code does.
     copies = {k: np.float64(x) if type(x) is float else copy.deepcopy(x) for k, x in given.items()}

@@ -35,7 +35,7 @@ _STEP_SECONDS = 3e-7  # for a line of plain Python
 _NOTICE_SECONDS = 0.6  # A shorter wait needs no explanation.
 # Machine code also serves later runs, so it repays well before plain Python has cost as much.
 _PATIENCE = ContextVar("patience", default=0.25)
-_RUSHED = 4  # It grows so much where compiling would overrun `max_seconds`.
+_RUSHED = 4  # Small calls get so much more of it where compiling would overrun `max_seconds`.
 
 # Reordered sums vectorise. Full fast-math would also assume that nothing is infinite.
 _FAST_SUMS = {"reassoc", "contract", "nsz"}
@@ -70,8 +70,9 @@ class Kernel:
                 cause = cause.__cause__
             raise cause from None
         except NotCompiled:
-            share = _PATIENCE.get() * (_RUSHED if seconds_left() < self.compile_seconds else 1)
-            allowed = share * self.compile_seconds / _STEP_SECONDS - self.steps
+            most = _PATIENCE.get() * self.compile_seconds / _STEP_SECONDS
+            total = most * (_RUSHED if seconds_left() < self.compile_seconds else 1)
+            allowed = min(most, total - self.steps)
         with suppress(Exception):  # If the kernel itself raised it, its machine code will too.
             value, left = interpret(self.__wrapped__, arguments, keywords, allowed)
             self.steps += allowed - left

@@ -58,7 +58,8 @@ def test_a_long_call_with_small_arguments_starts_again_compiled():
 def test_a_compilation_that_would_overrun_the_time_limit_is_put_off():
     own, counts = kernel(count), np.zeros(1, int)
     with time_limit(1e-6):
-        own(counts, 0, 30_000)
+        for _ in range(8):
+            own(counts, 0, 2_000)
     assert not own.compiled.signatures
     own(counts, 0, 1)
     assert own.compiled.signatures

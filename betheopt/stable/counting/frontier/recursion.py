@@ -32,7 +32,7 @@ EDGE_SECONDS = 1e-6
 _LANE_SECONDS = 1.5e-9
 _MARGINALS_COST = 4
 _STATE_BYTES = 150
-_TAPE_ARCS = 1 << 16  # the fewest that are traced at once
+_TAPE_ARCS = 1 << 16  # the fewest that are traced at once, if there are so many
 _MOST_LANES = 64  # primes in one pass
 
 
@@ -147,7 +147,8 @@ class Frontier(Method):
         """Each tape of arcs from `layer` on, with the sums at its states and its last layer."""
         program, primes = self.schedule.program, np.array(primes, dtype=float)
         while layer.step < len(program[0]):
-            size, room = len(layer.keys), max(2 * len(layer.keys), _TAPE_ARCS) + 1
+            size = len(layer.keys)
+            room = max(2 * size, int(min(4 * self.states, _TAPE_ARCS))) + 1
             arcs, keys = np.empty((3, room), np.int32), np.empty(size + room, np.int64)
             keys[:size] = layer.keys
             step, first, last, used = layers.trace_onto(*program, layer.step, keys, size, arcs)
