@@ -4,13 +4,16 @@ from functools import partial
 from itertools import combinations
 
 import numpy as np
-from harness import Input, Race, Timed, best, once
+import scipy.sparse as sp
+from harness import Input, Race, Timed, agree, best, once, unrelated
 from inputs import ising, table, uniform
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 import betheopt as bo
 
 ACCURACY = 1e-8  # PGMax has no stopping rule, so it gets the fewest sweeps that reach this.
+GATE = -30.0  # about the narrowest that leaves a kernel's log Z_B right to that accuracy
 
 
 def _pgmax(factors_of, evidence):
@@ -97,7 +100,7 @@ def contest(name, given, build, pgmax, marginals_of, by_hand=None):
         truth = marginals_of(bo.spa(build(*data), tol=1e-11))
         return next(k for k in range(10, 500, 10) if np.abs(run(k) - truth).max() < ACCURACY)
 
-    def whole(*data):
+    def from_scratch(*data):
         sweeps = sweeps_needed(pgmax(*data), *data)
         return once(lambda: pgmax(*data)(sweeps))
 
@@ -105,13 +108,46 @@ def contest(name, given, build, pgmax, marginals_of, by_hand=None):
         run = pgmax(*data)
         return best(run, sweeps_needed(run, *data))
 
-    yield Race(f"solve, {name}", given, solve, {"PGMax, build to answer": whole}, 2)
+    yield Race(f"solve, {name}", given, solve, {"PGMax, build to answer": from_scratch}, 2)
     yield Race(f"spa, {name}", given, spa, {"PGMax, run alone": alone}, 10)
     if by_hand:
         yield Race(f"spa, {name}", given, spa, {"NumPy SPA": by_hand}, 2)
 
 
+def cloud(n):
+    """Log-weights between points of unit density and their noisy copies."""
+    rng, width = np.random.default_rng(0), 0.3
+    points = np.sqrt(n) * rng.random((n, 2))
+    copies = points + width * rng.normal(size=points.shape)
+    return (cdist(points, copies, "sqeuclidean") / (-2 * width**2),)
+
+
+def whole(log_weights):
+    return bo.spa(bo.models.permanent(log_weights=log_weights)).log_z_bethe
+
+
+def gated(log_weights):
+    cells = np.nonzero(log_weights > GATE)
+    return whole(sp.csr_array((log_weights[cells], cells), log_weights.shape))
+
+
+def masked(n):
+    rng = np.random.default_rng(0)
+    return (np.where(rng.random((n, n)) < 0.5, -1e4, rng.normal(size=(n, n))),)
+
+
+def built(weights, rank):
+    seconds, result = best(bo.spa, table(weights, rank))
+    return Timed(seconds, result.marginals)
+
+
 def races():
+    given, peer = Input(cloud, 3000, 300), {"our spa, gated by hand": gated}
+    yield Race("spa, kernel of 3,000 points", given, whole, peer, 0.5, agree(1e-8))
+    peer = {"our spa, with no mask": lambda w: best(whole, np.where(w > -1e4, w, 0))}
+    yield Race("spa, 600 x 600 with a mask", Input(masked, 600, 70), whole, peer, 0.5, unrelated)
+    given = Input(lambda n: (uniform(n), 1), 340, 70)
+    yield Race("spa, permanent 340", given, built, {"NumPy SPA": numpy_spa}, 4)
     for n, rank in (30, 1), (100, 1), (300, 1), (7, 2), (20, 3):
         name = f"table {n}" if rank > 1 else f"permanent {n}"
         given = Input(lambda n, rank=rank: (uniform(n), rank), n, 9)

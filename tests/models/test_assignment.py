@@ -117,7 +117,7 @@ def test_results_hide_the_spare_places_and_say_how_they_count():
     assert "C(hi - lo, k - lo)" in str(model) and "C(hi - lo, k - lo)" in str(result)
 
 
-@pytest.mark.parametrize("verb", [bo.exact, bo.bounds, bo.estimate, bo.corrected])
+@pytest.mark.parametrize("verb", [bo.exact, bo.bounds, bo.estimate, bo.corrected, bo.map_state])
 @pytest.mark.parametrize("constant", [0, -1e9])
 def test_wherever_z_is_shown_so_is_the_weight_of_a_load(verb, constant):
     model = assignment(log_weights=np.log(WEIGHTS) + constant, rows=2, cols=(0, 3))

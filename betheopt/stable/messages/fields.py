@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from betheopt.foundations.anderson import MEMORY, descend
 from betheopt.foundations.arrays import Floats, Ints, Mask, offsets
+from betheopt.foundations.clock import seconds_left
 from betheopt.stable.messages.certificate import AT_REST, NEGLIGIBLE, Point, Response
 from betheopt.stable.messages.matchings.sweeps import DAMPING
 from betheopt.stable.messages.newton import Equation, newton_steps, sensitivity
@@ -23,6 +24,7 @@ LEAST_MASS = 1e-30
 _LONGEST_MOVE = 6.0
 _RELAXATION = 2 / 3  # A node's correlations have their eigenvalues near 1, and none above 2.
 _NEWTON_LIMIT = 100
+_GRACE = 0.1  # seconds past the limit, in which to make an unfinished point feasible
 _SMOOTHING = 20  # sweeps after each step
 _TOO_FEW = 300  # edges, for leaving some out to pay
 
@@ -100,6 +102,8 @@ def balance(point: Point, newton_limit: int = _NEWTON_LIMIT) -> Point:
     for u, residual in iterates(point.left.fields):
         error = np.abs(residual).max()
         least, stalls = (error, 0) if error < least / 2 else (least, stalls + 1)
+        if seconds_left() < -_GRACE:
+            break
         # The logits of negligible beliefs may be slow to agree, and the bound does not need them.
         if error < 1e-10 + 1e-14 * np.abs(u).max() or (
             stalls > 8 and Point.at(core, u, total - u).bracket.feasible

@@ -14,6 +14,8 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, gmres, spilu
 
 from betheopt.foundations.arrays import Floats, Ints, owners
+from betheopt.foundations.clock import check_time
+from betheopt.foundations.errors import ConvergenceError
 from betheopt.stable.nodes.side import Side
 
 NUDGE = 3e-5  # balances the truncation and the round-off of central differences
@@ -38,7 +40,7 @@ def newton_steps(
     x: Floats,
     focus: Callable[[Floats], tuple[Floats, Ints | slice, Equation]] | None = None,
 ) -> Iterator[Floats]:
-    """Yield the iterates, which the caller may improve in place.
+    """Yield the iterates, which the caller may improve in place, until the time is up.
 
     `focus` gives the residual that needs mending, and the unknowns that the others only follow,
     with their own equation.
@@ -50,11 +52,14 @@ def newton_steps(
         )
         damping = np.abs(residual) / radius + least_damping(x)
         step = np.zeros(len(x))
-        step[own], factorise = _solve(narrow, x[own], damping[own], residual[own], factorise)
-        if not isinstance(own, slice):
-            followed = (residual + derivative(equation.residual_at, x, step)) / (1 + damping)
-            followed[own] = step[own]
-            step = followed
+        try:
+            step[own], factorise = _solve(narrow, x[own], damping[own], residual[own], factorise)
+            if not isinstance(own, slice):
+                followed = (residual + derivative(equation.residual_at, x, step)) / (1 + damping)
+                followed[own] = step[own]
+                step = followed
+        except ConvergenceError:
+            return
         step = np.clip(step, -radius.max(), radius.max())
         turned, long = step * last_step < 0, np.abs(step) > radius / 3
         radius[long & ~turned] *= 2
@@ -133,6 +138,7 @@ def block_matrix(
 
 def derivative(function: Callable[[Floats], Floats], x: Floats, direction: Floats) -> Floats:
     """The derivative of a function of log-messages along a direction, to about ten digits."""
+    check_time()
     scale = NUDGE / max(np.abs(direction).max(), 1e-290)
     return (function(x + scale * direction) - function(x - scale * direction)) / (2 * scale)
 

@@ -103,7 +103,8 @@ def map_state(model: StableModel) -> MapState:
         valued = [listing for listing in listings if not Tables.of(listing).equal_values]
         chosen = reduction.extend(_heaviest(centred, scores, valued)) > 0
     log_weight = model.log_value(chosen) + model.all_log_weights[: len(chosen)][chosen].sum()
-    return MapState(configuration=laid_out(model, chosen), log_weight=float(log_weight))
+    state = MapState(configuration=laid_out(model, chosen), log_weight=float(log_weight))
+    return state.noted(model.note)
 
 
 def has_matroids(model: StableModel) -> bool:

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import breadth_first_order, connected_components, dijkstra
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.progress import progress
 from betheopt.stable.nodes.side import Side
 from betheopt.stable.presolve.flows import fill, largest_flow
@@ -176,6 +177,7 @@ def _reconcile(
     """Make the two bases equal. If no path leads to a -, return the vertices that a + reaches."""
     with progress("intersecting matroids", "paths") as advance:
         while not np.array_equal(bases[0], bases[1]):
+            check_time()
             excess = bases[0].astype(np.int32) - bases[1]
             excess = np.append(excess, -excess.sum())
             sources = np.flatnonzero(excess > 0)

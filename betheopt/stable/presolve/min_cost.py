@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from betheopt.foundations.arrays import Floats, Ints, Mask
+from betheopt.foundations.clock import check_time
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.progress import progress
 from betheopt.foundations.simd import select
 from betheopt.stable.nodes.side import Side
 
-_SCANS_AT_ONCE = 10**7  # arcs, between chances for Ctrl-C
+_SCANS_AT_ONCE = 10**7  # arcs, between looks at the clock
 _PRICING_ROUNDS = 4
 
 
@@ -60,6 +61,7 @@ class FlowNetwork(NamedTuple):
         if vertex < 2 * self.outside:
             with progress("augmenting", "nodes", total=2 * self.outside) as advance:
                 while (done := vertex) < 2 * self.outside:
+                    check_time()
                     vertex = _augment(done, self.tails, self.heads, scores, *state)
                     advance(vertex - done)
         return state[0], state[1]

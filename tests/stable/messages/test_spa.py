@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import entr
 
 import betheopt as bo
+from betheopt.foundations.clock import time_limit
 from betheopt.foundations.settings import Settings
 from betheopt.models import permanent
 from betheopt.stable.messages import fields
@@ -285,3 +286,13 @@ def test_scaling_leaves_a_mild_dense_matrix_few_sweeps():
         result = bo.spa(model)
         assert result.history[0].iterations <= 3
         assert result.marginals == pytest.approx(bo.spa(model, damping=0).marginals, rel=1e-7)
+
+
+def test_neither_newton_nor_balancing_outlasts_the_clock(monkeypatch):
+    core = bo.models.contingency_table([2] * 6, [2] * 6, np.arange(1, 37).reshape(6, 6) ** 3).core
+    point = Point.across(core, core.log_weights)
+    assert fields.balance(point).bracket.feasible
+    monkeypatch.setattr(fields, "_GRACE", 0.0)
+    with time_limit(1e-9):
+        assert not list(fields.stationary_points(core, core.log_weights, 30))
+        assert fields.balance(point).left.fields is point.left.fields
