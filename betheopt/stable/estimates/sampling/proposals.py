@@ -71,39 +71,33 @@ class Proposals:
             yield determinantal_proposal(core, sides, tilts, shown)
         elif is_rank_one and (core.is_dense or not len(has_twin(left.owner, right.owner))):
             leader = int(len(left.ranks) > len(right.ranks))
-            yield matching_proposal(guide, parts, leader, next(_orders(guide, leader)))
+            yield matching_proposal(guide, parts, leader, _priorities(guide, leader))
+            return
         for leader in np.argsort([len(left.ranks), len(right.ranks)], kind="stable"):
             try:
-                for priorities in _orders(guide, leader):
-                    yield planned_proposal(guide, parts, leader, priorities)
+                yield planned_proposal(guide, parts, leader, _priorities(guide, leader))
             except TooLargeError as error:
                 refusals.append(error)
         if len(refusals) == 2 and not sides:
             raise refusals[0]
 
 
-def _orders(guide: Point, leader: int) -> Iterator[Ints]:
-    """Priorities for the nodes of side `leader`, of which the least goes first.
-
-    No one order suits all models. That which is most often the best comes first.
-    """
+def _priorities(guide: Point, leader: int) -> Ints:
+    """A number for each node of side `leader`, of which the least goes first."""
     lead, follow = (guide.core.left, guide.core.right)[:: 1 - 2 * leader]
     distances = np.abs(guide.left.logits)
     variances = 1 / (1 + np.cosh(np.minimum(distances, 50)))
     likely = distances < _LIKELY + math.log(len(distances)) / 4
     totals, shape = lead.reduce(np.add, variances), (len(lead.ranks), len(follow.ranks))
-    by_variance = np.argsort(np.argsort(-totals.round(3), kind="stable"))
     if 2 * likely.sum() >= math.prod(shape) or len(totals) == 1:
         # Where all nodes compete, the least choosy go last, since any leftovers suit them.
-        yield from [by_variance.max() - by_variance, by_variance][: len(totals)]
-        return
+        return np.argsort(np.argsort(totals.round(3), kind="stable"))
     rows, columns = lead.owner[likely], follow.owner[likely]
     graph = sp.csr_array((variances[likely], (rows, shape[0] + columns)), (sum(shape),) * 2)
     banded = np.argsort(reverse_cuthill_mckee(graph))[: shape[0]]
     if np.square(np.bincount(columns)).sum() < _URGENCY_PAIRS and len(totals) <= _URGENCY_NODES:
-        yield _by_urgency(graph[: shape[0], shape[0] :], totals, int(np.argmin(banded)))
-    yield by_variance
-    yield banded
+        return _by_urgency(graph[: shape[0], shape[0] :], totals, int(np.argmin(banded)))
+    return banded
 
 
 def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:
