@@ -137,12 +137,11 @@ def stack_covariance(stack: Stack, marginals: Floats) -> Callable[[Floats], Floa
     """The product with the Bethe covariance at these marginals, if the models are matchings."""
     if not ((template := stack.template()) and is_matching(unreduced(template))):
         return None
-    rows, columns = (
-        (np.arange(len(stack))[:, None] * len(side.ranks) + side.owner).ravel()
-        for side in (template.left, template.right)
+    by_row, by_column = (logs > -np.inf for logs in stack.unmatched(template))
+    beliefs = np.ascontiguousarray(marginals.reshape(len(stack), -1))
+    return matching_covariance(
+        template.left.owner, template.right.owner, by_row, by_column, beliefs
     )
-    by_row, by_column = (logs.ravel() > -np.inf for logs in stack.unmatched(template))
-    return matching_covariance(rows, columns, by_row, by_column, marginals.ravel())
 
 
 def _read(result: Any, name: str) -> Any:

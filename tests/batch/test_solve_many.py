@@ -222,3 +222,16 @@ def test_misuse_is_named():
         _ = bo.solve_many(STACK, bo.exact).log_z_bethe
     with pytest.raises(bo.ModelError, match="marginals=True"):
         _ = bo.solve_many(STACK, bo.exact).marginals
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 1, 10]), st.sampled_from([None, "matching"]))
+def test_the_covariance_of_a_stack_is_that_of_each_model(seed, spread, kind):
+    rng = np.random.default_rng(seed)
+    w, x = spread * rng.normal(size=(5, 4, 4)), rng.normal(size=(5, 16))
+    w[1:][rng.random((4, 4, 4)) < 0.2] = -np.inf
+    w[0] = np.where(np.kron(np.eye(2), np.ones((2, 2))), 0, -np.inf)  # Two lone cycles, each tied.
+    results = bo.solve_many(log_weights=w, verb=bo.spa, like=LIKES.get(kind))
+    products = (results.covariance @ x.ravel()).reshape(5, 16)
+    for result, own, found in zip(results, x, products, strict=True):
+        expected = 0 if result.witness else bo.spa(result.model).covariance @ own
+        np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4)

@@ -40,8 +40,8 @@ def covariance_operator(model: StableModel, point: Point) -> LinearOperator:
     (left, right, *_), layout, reduction = point.core, model.layout, model.reduction
     product = None
     if is_matching(point.core) and left.size:
-        structure = left.owner, right.owner, left.optional, right.optional
-        product = matching_covariance(*structure, expit(point.left.logits))
+        structure = left.owner, right.owner, left.optional[None], right.optional[None]
+        product = matching_covariance(*structure, expit(point.left.logits)[None])
     on_free_edges = product or _by_messages(point)
 
     def apply(x: Floats) -> Floats:
