@@ -26,6 +26,7 @@ IMPLEMENTATIONS = {
         "corrected": "stable.estimates.correction",
         "estimate": "stable.estimates.sampling",
         "sample": "stable.estimates.sampling",
+        "true_marginals": "stable.estimates.sampling",
         "map_state": "stable.polytope.vertices",
     },
     "FactorGraph": {
@@ -35,6 +36,7 @@ IMPLEMENTATIONS = {
         "bounds": "graphs.estimates.bounds",
         "estimate": "graphs.estimates.sampling",
         "sample": "graphs.estimates.sampling",
+        "true_marginals": "graphs.estimates.marginals",
         "map_state": "graphs.estimates.map_state",
     },
     "ContinuousModel": {
@@ -58,6 +60,7 @@ MODELS = {
     "ContinuousModel": lambda: bo.ContinuousModel([(0, 1)], [([0], lambda x: x)]),
     "GaussianModel": lambda: bo.models.gaussian(np.eye(2)),
 }
+REQUIRED = {"sample": {"size": 1}, "sweeps": {"count": 1}}
 SUPPORTED = [(kind, verb) for kind in IMPLEMENTATIONS for verb in IMPLEMENTATIONS[kind]]
 SETTINGS = {field.name for field in fields(Settings)}
 
@@ -81,7 +84,7 @@ def module_of(kind, verb):
 
 
 def call(kind, verb, **given):
-    return getattr(bo, verb)(MODELS[kind](), **({"size": 1} if verb == "sample" else {}) | given)
+    return getattr(bo, verb)(MODELS[kind](), **REQUIRED.get(verb, {}) | given)
 
 
 @pytest.mark.parametrize(("kind", "verb"), SUPPORTED)
@@ -133,7 +136,8 @@ def test_an_option_of_another_kind_is_refused_by_name(kind, verb):
 
 @pytest.mark.parametrize("verb", verbs.__all__)
 def test_a_missing_verb_suggests_another(verb):
-    for kind in [kind for kind in MODELS if verb not in IMPLEMENTATIONS[kind]]:
+    takers = {kind for kind, own in [*SUPPORTED, ("StableModel", "sweeps")] if own == verb}
+    for kind in MODELS.keys() - takers:
         assert not overloads(kind, verb)
         with pytest.raises(bo.ModelError, match=f"have no {verb}; .*bo\\."):
             call(kind, verb)
@@ -159,7 +163,7 @@ def test_what_is_no_model_is_told_how_to_become_one(verb):
         (subclass_of("pyagrum.pyagrum"), "bo.from_pyagrum"),
     ]:
         with pytest.raises(bo.ModelError, match=f"{verb} takes a model.*{advice}"):
-            getattr(bo, verb)(given, *([1] if verb == "sample" else []))
+            getattr(bo, verb)(given, **REQUIRED.get(verb, {}))
 
 
 def test_a_job_imports_only_what_it_needs():
