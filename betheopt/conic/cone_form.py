@@ -19,7 +19,7 @@ MET = 1e-6  # how far a point may break a constraint, relative to that constrain
 LOOSE = 1e5  # A bound so far above its row's coefficients is unlikely to bind.
 
 
-class Block(NamedTuple):
+class ConeBlock(NamedTuple):
     """A constraint whose arguments are the slacks `rows`, one array for each, times `scale`."""
 
     constraint: cp.Constraint
@@ -129,7 +129,7 @@ class ConeForm:
             numbers[rows] = rows[:, :1]
         return numbers
 
-    def multipliers(self, blocks: list[Block]) -> Floats:
+    def multipliers(self, blocks: list[ConeBlock]) -> Floats:
         """z from the `blocks` of a solved program, moved into the dual cone, as bounds need it."""
         z = np.zeros(len(self.b))
         for constraint, rows, scale in blocks:
@@ -191,14 +191,14 @@ class ConeForm:
         np.maximum.at(units, self.cone_of_row.repeat(np.diff(self.A.indptr)), np.abs(self.A.data))
         return np.where(units > 0, units, 1)[self.cone_of_row]
 
-    def blocks(self, x: cp.Variable, b: Any) -> list[Block]:
+    def blocks(self, x: cp.Variable, b: Any) -> list[ConeBlock]:
         """b - Ax in K, for any x and b."""
         A, cones, blocks = self.A @ sp.eye_array(len(self.c), x.size), self.cones, []
 
         def add(cone: Callable[..., Any], *rows: Ints, scale: Any = 1.0) -> None:
             if rows[0].size:
                 slacks = (cp.reshape(b[r.ravel()] - A[r.ravel()] @ x, r.shape, "C") for r in rows)
-                blocks.append(Block(cone(*slacks), list(rows), scale))
+                blocks.append(ConeBlock(cone(*slacks), list(rows), scale))
 
         add(lambda s: -s == 0, cones.zero)
         add(lambda s: s >= 0, cones.nonnegative[self._binding[cones.nonnegative]])

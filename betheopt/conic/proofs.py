@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from betheopt.conic.cone_form import Block, ConeForm
+from betheopt.conic.cone_form import ConeBlock, ConeForm
 from betheopt.conic.solvers import solve_program
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.errors import ConvergenceError
@@ -43,7 +43,7 @@ def is_infeasible(
     return is_proof
 
 
-def _without_noise(form: ConeForm, blocks: list[Block]) -> Floats:
+def _without_noise(form: ConeForm, blocks: list[ConeBlock]) -> Floats:
     """The multipliers, still in the dual cone, without the noise that would cancel nowhere."""
     z = form.multipliers(blocks)
     noise = _NOISE * np.abs(z).max(initial=0)
@@ -54,7 +54,7 @@ def _without_noise(form: ConeForm, blocks: list[Block]) -> Floats:
     return z
 
 
-def _largest_sizes(form: ConeForm, blocks: list[Block]) -> Floats:
+def _largest_sizes(form: ConeForm, blocks: list[ConeBlock]) -> Floats:
     """A bound on each |x|, or inf. It finds nonnegative variables with a bounded sum."""
     is_zero, is_sign = form.is_equation.copy(), np.zeros(len(form.b), dtype=bool)
     for _, rows, _ in blocks:  # They leave out the rows whose bound is infinite.

@@ -16,7 +16,7 @@ from betheopt.foundations.arrays import Floats
 MEMORY = 5
 
 
-class Iterate(Protocol):
+class Candidate(Protocol):
     """The solution of one program, as judged by the caller."""
 
     @property
@@ -36,20 +36,20 @@ class Iterate(Protocol):
         """How much an error in each entry of the term matters, such as the root of its belief."""
 
 
-AnyIterate = TypeVar("AnyIterate", bound=Iterate)
+AnyCandidate = TypeVar("AnyCandidate", bound=Candidate)
 
 
-def improves(trial: Iterate, current: Iterate) -> bool:
+def improves(trial: Candidate, current: Candidate) -> bool:
     """Whether `trial` is no worse than `current`, but for a solver's noise."""
     return trial.objective <= current.objective + 1e-9 * max(1.0, abs(current.objective))
 
 
 def descend(
-    solve_at: Callable[[Floats], AnyIterate],
+    solve_at: Callable[[Floats], AnyCandidate],
     term: Floats,
     backtrack: bool = False,
     memory: int = MEMORY,
-) -> Iterator[AnyIterate]:
+) -> Iterator[AnyCandidate]:
     """Yield the iterate of every program, rejected ones too, until the caller stops.
 
     With `backtrack`, a plain step that raises the objective is halved until it does not.

@@ -7,7 +7,7 @@ from scipy import sparse
 from betheopt.foundations.arrays import repeats
 from betheopt.foundations.errors import ModelError
 from betheopt.io.cells import is_name, preview
-from betheopt.io.rows import Options, Row
+from betheopt.io.rows import ReadOptions, Row
 from betheopt.io.table import to_block, values_in
 
 
@@ -18,7 +18,7 @@ class EdgeMatrix(sparse.coo_array):
     columns: pd.Index
 
 
-def read_edges(rows: list[Row], options: Options) -> EdgeMatrix:
+def read_edges(rows: list[Row], options: ReadOptions) -> EdgeMatrix:
     """The matrix, with its rows and columns in the order of their names or numbers."""
     block = to_block(rows, options).iloc[:, options.label_columns :]
     cells, header = block.to_numpy(), options.header

@@ -10,7 +10,7 @@ from scipy import sparse
 from betheopt.foundations.errors import ModelError, TooLargeError
 from betheopt.io.files import FilePath, extension, naming, read_bytes, read_text
 from betheopt.io.market import MAX_SIDE, read_market
-from betheopt.io.rows import Options, below_titles, read_workbook, split_text
+from betheopt.io.rows import ReadOptions, below_titles, read_workbook, split_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +74,9 @@ def read_matrix(
         {'fen': 0, 'heath': 1}
     """
     kind = extension(path)
-    options = Options(header, label_columns, footer_rows, footer_columns, delimiter, decimal, edges)
+    options = ReadOptions(
+        header, label_columns, footer_rows, footer_columns, delimiter, decimal, edges
+    )
     with naming(path):
         _check(
             options._asdict() | {"skip_rows": skip_rows, "sheet": sheet, "encoding": encoding}, kind

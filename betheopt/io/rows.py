@@ -18,7 +18,7 @@ _DELIMITERS = "\t;,| "  # in order of preference
 _VOTERS = 20  # rows
 
 
-class Options(NamedTuple):
+class ReadOptions(NamedTuple):
     """Those of `read_matrix`. `separator` is the delimiter in use, given or found."""
 
     header: bool | None

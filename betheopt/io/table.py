@@ -15,7 +15,7 @@ import pandas as pd
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.errors import ModelError
 from betheopt.io.cells import is_name, is_number, is_text, numbers, preview
-from betheopt.io.rows import Options, Row, usual_width
+from betheopt.io.rows import ReadOptions, Row, usual_width
 
 _TOTAL = re.compile(
     r"(?i)(.*[\W_])?(grand|sub|row|col)?(total|sum)s?([\W_].*)?|all|mean|average|gesamt|summe"
@@ -27,7 +27,7 @@ _EDGE_HEADER = re.compile(r"(?i)(source,target|from,to|row,col(umn)?|i,j|u,v)(,\
 _EDGES = "pass edges=True if each line is a row, a column and perhaps a weight"
 
 
-def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
+def read_table(rows: list[Row], options: ReadOptions) -> pd.DataFrame:
     """The labelled matrix in some rows, which have no titles or footer."""
     block = to_block(rows, options)
     cells, quoted = block.to_numpy(), np.array([row.quoted for row in rows])
@@ -55,7 +55,7 @@ def read_table(rows: list[Row], options: Options) -> pd.DataFrame:
     return pd.DataFrame(values, index, cells[0, left:].tolist() if top else None, values.dtype)
 
 
-def to_block(rows: list[Row], options: Options) -> pd.DataFrame:
+def to_block(rows: list[Row], options: ReadOptions) -> pd.DataFrame:
     """The cells by line and column, less empty columns at either side. Absent cells are empty."""
     table = [row.cells for row in rows]
     if options.header is not False and len(rows) > 1 and len(table[0]) + 1 == len(table[1]):
@@ -97,7 +97,7 @@ def _has_header(cells: np.ndarray, quoted: np.ndarray) -> bool:
     return marked and all(map(str.isdigit, first[1:])) and "," not in first[0]
 
 
-def values_in(block: pd.DataFrame, top: int, left: int, options: Options) -> np.ndarray:
+def values_in(block: pd.DataFrame, top: int, left: int, options: ReadOptions) -> np.ndarray:
     """The values below and beside the labels. A bad cell may be a sign of more labels or notes."""
     cells = block.to_numpy()[top:, left:]
     try:
@@ -120,7 +120,9 @@ def values_in(block: pd.DataFrame, top: int, left: int, options: Options) -> np.
     raise ModelError(f"line {line}, column {block.columns[left + column]}{shown} {fault}{advice}")
 
 
-def _doubts(block: pd.DataFrame, values: Floats, quoted: bool, options: Options) -> Iterator[str]:
+def _doubts(
+    block: pd.DataFrame, values: Floats, quoted: bool, options: ReadOptions
+) -> Iterator[str]:
     """A question on each side of the numbers that stands out, and that no option has settled."""
     cells, (top, left) = block.to_numpy(), np.subtract(block.shape, values.shape)
     lines, columns, body = block.index[top:], block.columns[left:], cells[top:, left:]

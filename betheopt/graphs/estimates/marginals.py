@@ -17,7 +17,7 @@ from betheopt.foundations.settings import EXACT_SECONDS
 from betheopt.graphs.counting.buckets import bucket_tree
 from betheopt.graphs.counting.contraction import NO_WEIGHT
 from betheopt.graphs.counting.elimination import summed_out
-from betheopt.graphs.estimates.modes import Guide, Task, growing_sums, modes, scattered
+from betheopt.graphs.estimates.modes import Guide, SamplingTask, growing_sums, modes, scattered
 from betheopt.graphs.estimates.particles import Gibbs, state_type
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import Core, presolved
@@ -43,7 +43,7 @@ def true_marginals(
     See `betheopt.true_marginals` for the options.
     """
     check_options(atol, method)
-    task = Task(Job(atol**-2, 0.25), atol, as_generator(rng))
+    task = SamplingTask(Job(atol**-2, 0.25), atol, as_generator(rng))
     marginals, stderr = np.zeros((2, model.cardinalities.sum()))
 
     def result() -> TrueMarginals:
@@ -83,7 +83,7 @@ def _parts(core: Core) -> Iterator[tuple[Ints, Core]]:
         yield core.states_of(variables), own
 
 
-def _estimates(core: Core, task: Task, method: Method | None) -> Estimates:
+def _estimates(core: Core, task: SamplingTask, method: Method | None) -> Estimates:
     """Chains are quickest where they mix. Only weighted particles can weigh separate modes.
 
     Raises:

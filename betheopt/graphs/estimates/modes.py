@@ -95,7 +95,7 @@ class StateSums(NamedTuple):
         return self.limits(-_SURE) + (math.log(share) if share > 0 else -math.inf)
 
 
-class Task(NamedTuple):
+class SamplingTask(NamedTuple):
     """A job for a sampler, which may miss no region whose `share` of Z is larger than this."""
 
     job: Job
@@ -111,7 +111,7 @@ class Guide(NamedTuple):
     """Mini-buckets, a sampler that follows them, and whether their bound is near its estimate."""
 
     core: Core
-    task: Task
+    task: SamplingTask
     buckets: Elimination
     sampler: Sampler
     is_near: bool
@@ -119,7 +119,7 @@ class Guide(NamedTuple):
 
     @classmethod
     def of(
-        cls, core: Core, task: Task, max_table: int | None = None, is_best: bool = False
+        cls, core: Core, task: SamplingTask, max_table: int | None = None, is_best: bool = False
     ) -> "Guide":
         """A quick guide, unless the best is asked for or is exact.
 

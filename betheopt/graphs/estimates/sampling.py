@@ -17,7 +17,7 @@ from betheopt.foundations.montecarlo.sampler import Job, generator
 from betheopt.foundations.montecarlo.samples import Samples, checked_size, draw
 from betheopt.graphs.counting.elimination import summed_out
 from betheopt.graphs.estimates.bounds import EXACT_SECONDS
-from betheopt.graphs.estimates.modes import Guide, Task
+from betheopt.graphs.estimates.modes import Guide, SamplingTask
 from betheopt.graphs.estimates.particles import state_type
 from betheopt.graphs.model.factor_graph import FactorGraph
 from betheopt.graphs.presolve.core import presolved
@@ -95,7 +95,7 @@ def estimate(
     """
     rng, errors = generator(rng, max_particles, rtol), []
     try:
-        core, task = presolved(model), Task(Job.estimating(rtol), rtol, rng, max_particles)
+        core, task = presolved(model), SamplingTask(Job.estimating(rtol), rtol, rng, max_particles)
         if max_table is None:
             with suppress(TooLargeError):
                 return _exactly(summed_out(core, max_seconds=EXACT_SECONDS)[0])
@@ -127,7 +127,7 @@ def sample(
     """
     sizes, rng = model.cardinalities, generator(rng, max_particles)
     size = checked_size(size, len(sizes) * state_type(sizes).itemsize)
-    task = Task(Job.drawing(size), min(size**-0.5, 0.1), rng, max_particles)
+    task = SamplingTask(Job.drawing(size), min(size**-0.5, 0.1), rng, max_particles)
     try:
         guide = Guide.of(presolved(model), task, max_table).improved()
         sampler, lower = next(guide.trusted_samplers())

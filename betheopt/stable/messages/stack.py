@@ -29,7 +29,7 @@ from betheopt.stable.messages.matchings.sweeps import (
 from betheopt.stable.messages.sweeps import (
     RUN,
     Budget,
-    Run,
+    SweepRun,
     compiled_first_run,
     compiled_next_run,
     ratio_sweeps,
@@ -120,7 +120,7 @@ def solve_tables(
     for k in range(len(w)):
         own, u, out, run = w[k], w[k].copy(), by_edge[k], compiled_first_run(budget)
         early = ratio_sweeps(left, right, own, u, min(2 * RUN, limit - 1), run.goal, state)
-        run = Run(min(RUN, limit - early), run.damping, run.goal, early, run.distance)
+        run = SweepRun(min(RUN, limit - early), run.damping, run.goal, early, run.distance)
         while run.length:
             count, log_p, log_q = sweep_cardinalities(
                 left, right, own, u, run.length, run.damping, run.goal, state
@@ -134,8 +134,13 @@ def solve_tables(
 
 @kernel
 def _record(
-    summary: Floats, bracket: tuple[float, ...], edges: int, budget: Budget, last: Run, count: int
-) -> Run:
+    summary: Floats,
+    bracket: tuple[float, ...],
+    edges: int,
+    budget: Budget,
+    last: SweepRun,
+    count: int,
+) -> SweepRun:
     """Fill in a model's summary after a run, and return the next run."""
     lower, upper, _, disagreement, noise = bracket
     distance = distance_to_goal(lower, upper, disagreement, noise, edges, budget.tol)

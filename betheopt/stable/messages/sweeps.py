@@ -36,7 +36,7 @@ class Budget(NamedTuple):
     patience: float
 
 
-class Run(NamedTuple):
+class SweepRun(NamedTuple):
     """The next `length` sweeps, which end early if no message moves by `goal`. With 0, we stop.
 
     So far there have been `sweeps`, which have left the bracket at `distance` from closing.
@@ -49,11 +49,11 @@ class Run(NamedTuple):
     distance: float
 
 
-def first_run(budget: Budget) -> Run:
-    return Run(min(RUN, budget.limit), 0.0, min(budget.tol / 2, AGREEMENT), 0, np.inf)
+def first_run(budget: Budget) -> SweepRun:
+    return SweepRun(min(RUN, budget.limit), 0.0, min(budget.tol / 2, AGREEMENT), 0, np.inf)
 
 
-def next_run(budget: Budget, last: Run, count: int, distance: float) -> Run:
+def next_run(budget: Budget, last: SweepRun, count: int, distance: float) -> SweepRun:
     """What follows a run that took `count` sweeps. Every loop of sweeps goes by this rule."""
     sweeps, rate = last.sweeps + count, (last.distance - distance) / count
     # The first sweeps say little of the rate, so they get a tenth of the patience on trust.
@@ -62,7 +62,7 @@ def next_run(budget: Budget, last: Run, count: int, distance: float) -> Run:
     length = min(max(sweeps // 3, RUN), 4 * RUN, budget.limit - sweeps)
     damping = DAMPING if rate < DAMPING else last.damping  # It would slow faster sweeps down.
     goal = last.goal / 10 if count < last.length else last.goal
-    return Run(0 if distance <= 0 or is_stalled else length, damping, goal, sweeps, distance)
+    return SweepRun(0 if distance <= 0 or is_stalled else length, damping, goal, sweeps, distance)
 
 
 # The same rule for the compiled loops.
@@ -73,7 +73,7 @@ def runs(
     core: StableCore,
     u: Floats,
     budget: Budget,
-    run: Run,
+    run: SweepRun,
     damping: float | None = None,
     longest: int | None = None,
 ) -> Iterator[tuple[Point, int]]:

@@ -23,7 +23,7 @@ _UNDERFLOW = 750.0  # e^-750 is 0 as a float.
 HOPELESS = 1e10  # Beyond this, round-off moves a marginal by more than 1e-6.
 
 
-class Arcs(NamedTuple):
+class RecentredArcs(NamedTuple):
     """The arcs of a reduction's `FlowNetwork`, after recentring.
 
     Attributes:
@@ -39,7 +39,7 @@ class Arcs(NamedTuple):
     skew: Floats
 
 
-def recentre(reduction: Reduction, log_weights: Floats) -> Arcs:
+def recentre(reduction: Reduction, log_weights: Floats) -> RecentredArcs:
     """Recentre the free edges' `log_weights`, and the log-values of the nodes' empty choices."""
     left, right = reduction.left, reduction.right
     network, flow = FlowNetwork.of(left, right, reduction.restrict(reduction.base))
@@ -64,7 +64,9 @@ def recentre(reduction: Reduction, log_weights: Floats) -> Arcs:
             f"log-weights of size {width:.0e} cannot be avoided and are no constant on a node, so "
             "round-off would decide the answer; forbid edges with -inf, or drop what is padded"
         )
-    return Arcs(scores * is_live, is_live, flow, (total[network.tails] + total[network.heads]) / 2)
+    return RecentredArcs(
+        scores * is_live, is_live, flow, (total[network.tails] + total[network.heads]) / 2
+    )
 
 
 def _added(high: Floats, low: Floats, term: Floats) -> tuple[Floats, Floats]:
