@@ -120,3 +120,20 @@ def test_the_nodes_of_a_result_name_only_items_and_groups():
         assert sum(p for S, p in beliefs.items() if 3 in S) == pytest.approx(result.marginals[3])
     with pytest.raises(bo.ModelError, match="no node 1"):
         result.node_beliefs("right", 1)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_rank_that_round_off_may_have_lost_is_refused(seed):
+    """Features in mixed units leave no trace of the smallest in their kernel."""
+    features = np.random.default_rng(seed).normal(size=(6, 3)) * [1e4, 1, 1e-4]
+    with pytest.raises(bo.ModelError, match="round-off"):
+        bo.models.partition_dpp(kernel=features @ features.T, quotas=3)
+    assert np.isfinite(bo.exact(bo.models.partition_dpp(features, quotas=3)).log_z)
+
+
+def test_the_same_is_refused_within_one_group_but_too_few_items_are_not():
+    features = np.array([[1, 0, 0, 1e-9], [1, 0, 0, -1e-9], [0.1, 1, 0, 0], [0.1, 0, 1, 0]])
+    kernel, groups = features @ features.T, [0, 0, 1, 1]
+    with pytest.raises(bo.ModelError, match="round-off"):
+        bo.models.partition_dpp(kernel=kernel, groups=groups, quotas=[2, 1])
+    assert bo.exact(bo.models.partition_dpp(kernel=kernel, groups=groups, quotas=[0, 3])).count == 0
