@@ -60,16 +60,13 @@ def dispersed(
     heaviest: Callable[[Floats], Mask], size: int, rng: np.random.Generator
 ) -> list[Mask]:
     """`heaviest(noise)` for some noises on `size` log-weights."""
+    seeds = dict(zip(_NOISES, rng.integers(2**63, size=len(_NOISES)), strict=True))
 
-    def start(scale: float, seed: int) -> Mask:
+    def start(scale: float) -> Mask:
         check_time()
-        return heaviest(scale * np.random.default_rng(seed).normal(size=size))
+        return heaviest(scale * np.random.default_rng(seeds[abs(scale)]).normal(size=size))
 
-    seeds = rng.integers(2**63, size=len(_NOISES))
-    jobs = [
-        (sign * scale, seed) for scale, seed in zip(_NOISES, seeds, strict=True) for sign in (1, -1)
-    ]
-    return in_threads(lambda job: start(*job), jobs)
+    return in_threads(start, [sign * scale for scale in _NOISES for sign in (1, -1)])
 
 
 class _Chains(NamedTuple):
@@ -94,9 +91,8 @@ class _Chains(NamedTuple):
             own, steps = slice(first, first + group), 0
             for done in chunks:
                 check_time()
-                trail = np.empty(
-                    (len(self.states[own]), 1 + min(chunk, sweeps - done), width), np.int32
-                )
+                length = 1 + min(chunk, sweeps - done)
+                trail = np.empty((min(group, count - first), length, width), np.int32)
                 trail[:, 0] = self.states[own]
                 steps += walk.run(trail, self.streams[own], self.cycles, longest)
                 self.states[own] = trail[:, -1]
@@ -136,9 +132,8 @@ def estimates(
         # was never held may still have a chance of one in so many.
         effective = count / max(4 * variances.max(), 1 / sweeps)
         yield means, np.sqrt(variances / count + effective**-2), 1 / effective
-        needed = sweeps * max(
-            (0.25 / effective + effective**-2) / atol**2, variances.max() / _AGREED
-        )
+        worst = 0.25 / effective + effective**-2
+        needed = sweeps * max(worst / atol**2, variances.max() / _AGREED)
         if needed <= sweeps:
             return
         if chains.is_hopeless(needed, _MOST_WORK):
@@ -162,13 +157,11 @@ def draws(walk: Walk, size: int, rng: np.random.Generator, places: Ints, fixed: 
     chains, sweeps, (means, variances) = _burnt_in(walk, _DRAWING_CHAINS, rng)
     # The integrated autocorrelation time of a typical cell, and of the slowest. The second is some
     # three times too long, since it is the greatest of many noisy ones.
-    typical, slowest = (
-        sweeps * variances.sum() / max(means @ (1 - means), 1),
-        4 * sweeps * variances.max(),
-    )
+    typical = sweeps * variances.sum() / max(means @ (1 - means), 1)
+    slowest = 4 * sweeps * variances.max()
     spacing = _SPACING * max(typical, slowest / 6, 1)
-    chains = chains._replace(cycles=math.ceil(spacing * chains.cycles))
-    chains = chains._replace(walk=walk._replace(steps=math.ceil(spacing * walk.steps)))
+    walk = walk._replace(steps=math.ceil(spacing * walk.steps))
+    chains = chains._replace(walk=walk, cycles=math.ceil(spacing * chains.cycles))
     bits = np.empty((math.ceil(size / _DRAWING_CHAINS), _DRAWING_CHAINS, len(fixed)), np.uint8)
     places = np.append(places, -1).astype(np.int32)[walk.edges]
     chains.run(
