@@ -101,7 +101,8 @@ def _estimates(core: Core, task: SamplingTask, method: Method | None) -> Estimat
             (shares, squares), ess = sums.moments[:, :-1], sums.ess
             if ess >= fewest and sums.limits(6)[-1] >= lower:
                 variance = squares * (1 - 2 * shares) + shares**2 / ess
-                yield shares, np.sqrt(variance.clip(0) + ess**-2) * unsettled
+                # A state that few islands have, or none, is worth a couple of islands more.
+                yield shares, np.sqrt(variance.clip(0) + (2 / ess) ** 2) * unsettled
     raise ConvergenceError(
         f"neither Gibbs chains nor weighted particles can reach atol={task.share:g} within their "
         "budgets; try a larger atol, or bo.solve for the Bethe marginals"
@@ -157,8 +158,10 @@ def _by_chains(guide: Guide) -> Estimates:
 
 def _have_forgotten(before: Floats, now: Floats, atol: float) -> bool:
     """Whether two rounds' deviations, of states by chains, are unrelated wherever they matter."""
-    matters = np.maximum(now.max(axis=1), -now.min(axis=1)) > atol / 2
+    lasting = (before * now).max(axis=1) / atol**2
     pairs = (before, now), (before, before), (now, now)
-    both, first, second = (np.einsum("ij,ij->i", *pair)[matters] for pair in pairs)
-    each = (both <= _MEMORY * np.sqrt(first * second)).all()
-    return bool(each and both.sum() <= _POOLED_MEMORY * np.sqrt(first.sum() * second.sum()))
+    sums = np.array([np.einsum("ij,ij->i", *pair) for pair in pairs])
+    # One brief excursion that spans both rounds can correlate a rare state, but only a small one.
+    each, pooled = sums[:, lasting > 4], sums[:, lasting > 1 / 4].sum(axis=1)
+    tests = (each, _MEMORY), (pooled, _POOLED_MEMORY)
+    return all((both <= most * np.sqrt(one * other)).all() for (both, one, other), most in tests)
