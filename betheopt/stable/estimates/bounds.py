@@ -39,7 +39,7 @@ def bounds(model: StableModel, *, bethe: Result | None = None) -> Bounds:
 
 def shifted(inner: Bounds, model: StableModel, offset: float) -> Bounds:
     """The bounds for a model, from those for its `simplified` form, rounded outwards."""
-    slack, lost = MARGIN * abs(offset), model.simplified.lost if model.simplified else 0.0
+    slack, lost = float(MARGIN * abs(offset)), model.simplified.lost if model.simplified else 0.0
     theorem = inner.upper_theorem + "; the negligible edges by their reduced costs" * (lost > 0)
     lower, upper = inner.lower + offset - slack, inner.upper + offset + slack + 2 * lost
     return replace(inner, lower=lower, upper=upper, upper_theorem=theorem)

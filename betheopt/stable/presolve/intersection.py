@@ -250,6 +250,7 @@ def _overlap(matroids: Matroids, pins: Ints) -> Mask:
     """A first guess: each side in turn copies as much of the other's base as it can."""
     rng, guess = np.random.default_rng(0), np.zeros(len(pins), dtype=bool)
     for side in (matroids.left, matroids.right) * 4:
+        check_time()
         guess = side.greedy(pins + 2.0 * guess + 0.5 * rng.random(len(pins)))
     return guess
 

@@ -119,3 +119,12 @@ def test_too_few_edges_are_noticed(monkeypatch):
     monkeypatch.setattr(pruning, "_REACH", 2.0)
     model = permanent(log_weights=kernel(150, 0.3))
     assert bo.spa(model).log_z_bethe == pytest.approx(bo.spa(whole(model)).log_z_bethe, abs=1e-6)
+
+
+@pytest.mark.parametrize("verb", [bo.spa, bo.solve])
+def test_a_kernel_may_leave_one_configuration(verb):
+    w = -300.0 * np.square(np.subtract(*np.indices((150, 150)))) + np.arange(150)
+    result = verb(permanent(log_weights=w))
+    assert isinstance(result, pruning.PrunedResult) and "optimal" in str(result)
+    assert result.log_z_bethe == pytest.approx(np.trace(w), abs=1e-8)
+    assert np.array_equal(result.marginals, np.eye(150)) and np.isfinite(result.messages).all()

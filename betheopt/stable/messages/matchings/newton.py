@@ -47,7 +47,8 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
         return core.log_weights + core.right.messages(v)[0], count
     inside, reach, count = np.zeros(core.left.size, dtype=bool), 1.5 * NEGLIGIBLE, 0
     while True:
-        depths = _depths(core, point.right.log_p - 1, by_column=True)
+        depths = _depths(core, point.right.log_p - 1)
+        depths -= core.right.reduce(np.minimum, depths)[core.right.owner]
         inside |= depths < reach
         edges = core.left.edges[inside[core.left.edges]]
         ends = core.left.owner[edges], core.right.owner[edges]
@@ -115,7 +116,7 @@ class _Path:
         """Whether one of some edges matters at the end, or leads its row on the way there."""
         if not outside.any():
             return False
-        depths = _depths(self.start.core, self._by_column(self.prices[:-1]), by_column=False)
+        depths = _depths(self.start.core, self._by_column(self.prices[:-1]))
         return not depths.min(where=outside, initial=np.inf) > NEGLIGIBLE * self.is_done
 
     def fields(self) -> Floats:
@@ -134,28 +135,10 @@ class _Path:
         return values[np.argsort(self.pattern.order)]
 
 
-def _depths(core: StableCore, prices: Floats, by_column: bool) -> Floats:
-    """How far each edge scores below its row's best; `by_column`, less its column's least such."""
-    rows, columns = core.left.owner, core.right.owner
-    return _below_best(rows, columns, core.left.log_empty, core.log_weights, prices, by_column)
-
-
-@kernel
-def _below_best(
-    rows: Ints, columns: Ints, log_empty: Floats, w: Floats, prices: Floats, by_column: bool
-) -> Floats:
-    depths, best, least = np.empty(len(w)), log_empty.copy(), np.full(len(prices), np.inf)
-    for e in range(len(w)):
-        depths[e] = w[e] - prices[np.uint64(columns[e])]
-        if depths[e] > best[np.uint64(rows[e])]:
-            best[rows[e]] = depths[e]
-    for e in range(len(w)):
-        depths[e] = best[np.uint64(rows[e])] - depths[e]
-        if depths[e] < least[np.uint64(columns[e])]:
-            least[columns[e]] = depths[e]
-    for e in range(len(w) if by_column else 0):
-        depths[e] -= least[np.uint64(columns[e])]
-    return depths
+def _depths(core: StableCore, prices: Floats) -> Floats:
+    """How far each edge scores below its row's best."""
+    scores, rows = core.log_weights - prices[core.right.owner], core.left
+    return np.maximum(rows.reduce(np.maximum, scores), rows.log_empty)[rows.owner] - scores
 
 
 @kernel
