@@ -19,14 +19,14 @@ from betheopt.foundations.settings import Settings
 from betheopt.stable.messages.certificate import AT_REST, NEGLIGIBLE, TERM_ERROR, Point
 from betheopt.stable.messages.matchings.sweeps import is_matching
 from betheopt.stable.messages.prices import lagrangian_bound
-from betheopt.stable.messages.result import Messages, StableResult, given_messages, shifted
+from betheopt.stable.messages.result import Messages, StableResult, given_messages
 from betheopt.stable.model.layout import Layout
 from betheopt.stable.model.pruning import near_share
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.min_cost import FlowNetwork
 from betheopt.stable.presolve.negligible import DEPTH, WORTHWHILE, Residual, cut
 from betheopt.stable.presolve.recentring import WIDE
-from betheopt.stable.presolve.reduction import presolve
+from betheopt.stable.presolve.reduction import Reduction, presolve
 
 Verb = TypeVar("Verb", bound=Callable[..., StableResult])
 
@@ -70,14 +70,18 @@ def pruning(verb: Verb) -> Verb:
 
 
 def _thinned(residual: Residual, kept: Ints) -> StableModel:
-    """A model of the kept edges alone, with each node's potential taken out of its choices."""
-    (left, right, *_), potentials = residual.core, residual.potentials
+    """A model of the kept edges alone, with each node's potential moved to presolve's constant."""
+    left, right, _, constant, _ = residual.core
+    at_rows, at_columns = np.split(residual.potentials[:-1], [len(left.ranks)])
     sides = (
-        cut(left, kept).with_empty(left.log_empty - potentials[: len(left.ranks)]),
-        cut(right, kept).with_empty(right.log_empty + potentials[len(left.ranks) : -1]),
+        cut(left, kept).with_empty(left.log_empty - at_rows),
+        cut(right, kept).with_empty(right.log_empty + at_columns),
     )
     thin = StableModel.assemble(*sides, Layout(len(kept)), None, -residual.costs(kept))
-    reduction = presolve(thin.matroids, np.isin(kept, residual.taken))
+    reduction = cast(Reduction, presolve(thin.matroids, np.isin(kept, residual.taken)))
+    noise = TERM_ERROR * abs(residual.potentials).sum()
+    constant = math.fsum([constant, reduction.log_constant, *at_rows, *-at_columns, -noise])
+    reduction = replace(reduction, log_constant=constant)
     return thin.replaced(presolved=reduction, residual=None, recentred=None)
 
 
@@ -91,24 +95,20 @@ class PrunedResult(StableResult):
 
     @classmethod
     def of(cls, thin: StableResult, model: StableModel, residual: Residual, kept: Ints) -> Self:
-        at_rows, at_columns = np.split(residual.potentials[:-1], [len(residual.core.left.ranks)])
+        at_columns = residual.potentials[len(residual.core.left.ranks) : -1]
         log_q = _column_totals(thin.model, thin._point()) - at_columns
-        noise = TERM_ERROR * abs(residual.potentials).sum()
         marginals = np.zeros(residual.core.left.size)
         marginals[kept] = thin.edge_marginals
         marginals = model.reduction.extend(marginals)
-        whole = shifted(
-            thin, residual.core.log_constant + math.fsum([*at_rows, *-at_columns, -noise])
-        )
         return cls(
             model=model,
             marginals=model.layout.wrap(marginals),
             edge_marginals=marginals,
-            gap=max(lagrangian_bound(residual.core, log_q - 1) - whole.log_z_bethe, 0.0),
+            gap=max(lagrangian_bound(residual.core, log_q - 1) - thin.log_z_bethe, 0.0),
             _thin=thin,
             _kept=kept,
             _log_q=log_q,
-            **{name: getattr(whole, name) for name in _SHARED},
+            **{name: getattr(thin, name) for name in _SHARED},
         )
 
     def _messages(self) -> Messages:

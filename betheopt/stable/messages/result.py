@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from itertools import product
-from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec, cast
+from typing import Any, ClassVar, Concatenate, Literal, NamedTuple, ParamSpec
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -171,8 +171,13 @@ def recentring_minimum(
             if result.messages is None or result.pseudo_dual is None:
                 return result
             to_left, to_right = result.messages
-            messages = Messages(to_left + centred.skew, to_right - centred.skew)
-            return replace(shifted(result, centred.offset), messages=messages)
+            return replace(
+                result,
+                log_z_bethe=result.log_z_bethe + centred.offset,
+                pseudo_dual=result.pseudo_dual - centred.offset,
+                history=Rows(s._replace(value=s.value + centred.offset) for s in result.history),
+                messages=Messages(to_left + centred.skew, to_right - centred.skew),
+            )
 
         if not isinstance(settings.warm_start, bool | Result):
             settings = replace(settings, warm_start=True)
@@ -189,16 +194,6 @@ def recentring_minimum(
             raise
 
     return on_recentred
-
-
-def shifted(result: StableResult, offset: float) -> StableResult:
-    """The same point, in a model whose log Z is `offset` more."""
-    return replace(
-        result,
-        log_z_bethe=result.log_z_bethe + offset,
-        pseudo_dual=cast(float, result.pseudo_dual) - offset,
-        history=Rows(step._replace(value=step.value + offset) for step in result.history),
-    )
 
 
 def settled(model: StableModel, kind: type[StableResult] = StableResult) -> StableResult | None:
@@ -249,9 +244,10 @@ def result_of(
     """
     marginals, stability = bracket.marginals, model.stability
     if not bracket.feasible:  # Any configuration still gives a lower bound.
-        base = model.reduction.base
-        log_values = (side.log_values(base).sum() for side in (model.left, model.right))
-        bracket = bracket._replace(lower=sum(log_values) + model.all_log_weights[base].sum())
+        left, right, w, constant, _ = model.core
+        base = model.reduction.restrict(model.reduction.base)
+        value = left.log_values(base).sum() + right.log_values(base).sum() + w[base].sum()
+        bracket = bracket._replace(lower=value + constant)
     if len(marginals) < model.layout.size:
         marginals = model.reduction.extend(marginals)
         to_left, to_right = (

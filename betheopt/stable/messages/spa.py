@@ -124,6 +124,7 @@ def _is_raw(model: StableModel) -> bool:
     if not (model.layout.size and is_matching(model) and left.is_in_order):
         return False
     is_partial = count(left.optional) + count(right.optional) == len(left.ranks) + len(right.ranks)
+    is_partial &= "presolved" not in vars(model)  # That may hold a constant of its own.
     is_conditioned = count(model.forced) or count(model.excluded)
     return not is_conditioned and (is_partial or isinstance(model.layout, Dense))
 

@@ -99,10 +99,11 @@ def test_the_bethe_minimum_is_certified_on_the_whole_model(seed, family, width):
     np.testing.assert_allclose(expit(sum(found.messages)), found.edge_marginals, atol=1e-8)
 
 
-def test_a_pruned_result_does_all_that_others_do():
-    model = permanent(log_weights=kernel(150, 0.3))
+@pytest.mark.parametrize("family", ["square", "misses"])
+def test_a_pruned_result_does_all_that_others_do(family):
+    model = FAMILIES[family](kernel(150, 0.3))
     found, truth = pickle.loads(pickle.dumps(bo.spa(model))), bo.spa(whole(model))
-    x = np.random.default_rng(0).normal(size=150**2)
+    x = np.random.default_rng(0).normal(size=model.layout.size)
     np.testing.assert_allclose(found.covariance @ x, truth.covariance @ x, atol=1e-5)
     assert found.at_vertex == truth.at_vertex
     again = bo.solve(model, warm_start=found)
