@@ -31,7 +31,7 @@ _EXTRA_PROGRAMS = 3  # to bring a point that meets the goal within reach of the 
 def upper_bound(point: Point) -> float:
     """A bound on log Z_B from any fields, with no iteration."""
     core, upper = point.core, point.bracket.upper
-    if core.left.is_rank_one and core.right.is_rank_one:
+    if is_matching(core):
         return min(upper, lagrangian_bound(core, point.right.log_p - 1))
     return min(upper, point.tightened().upper)
 
@@ -77,7 +77,10 @@ class Certifier:
         if self.is_convex and not self._meets(self.goal, value):
             self.upper = min(self.upper, upper_bound(candidate.priced))
         if self._needs_newton(candidate, is_settled, is_stalled=rise < allowed):
-            self._run_newton(candidate.priced)
+            point, self._newton_runs = self.converged(candidate.priced), self._newton_runs + 1
+            self.fixed = point if is_optimal(point.bracket, self.settings) else self.fixed
+            if self.is_convex or self.fixed is point:
+                self.upper = min(self.upper, point.bracket.upper)
         self.answer = self._answer(candidate)
         gap = max(self.upper - value, 0.0) if self.is_convex else None
         # Out of a near tie, the first steps are tiny but grow.
@@ -124,26 +127,15 @@ class Certifier:
             is_stale = is_stalled and self._meets(self.settings, -candidate.energy)
             return self.settings.polish and is_stale and not _is_near(self.fixed, candidate)
         is_close = self._meets(self.goal, -candidate.energy)
-        is_early = self.settings.polish and self.is_newton_quick(candidate.priced)
+        # On a matching, it costs less than one more program.
+        is_early = self.settings.polish and is_matching(candidate.point.core)
         return self.settings.polish if is_close else is_settled or is_early
-
-    def is_newton_quick(self, start: Point) -> bool:
-        """Whether the bound of Newton's method costs less than one more program."""
-        return is_matching(start.core)
 
     def converged(self, start: Point) -> Point:
         """The fixed point near these fields, or the nearest that Newton's method comes to it."""
         with progress("Newton", "steps") as advance:
             start = Point.across(start.core, start.left.fields)
             return polish(start, self.settings, lambda _: advance(), depth=700)
-
-    def _run_newton(self, start: Point) -> None:
-        self._newton_runs += 1
-        point = self.converged(start)
-        if is_optimal(point.bracket, self.settings):
-            self.fixed = point
-        if self.is_convex or self.fixed is point:
-            self.upper = min(self.upper, point.bracket.upper)
 
     def _meets(self, settings: Settings, value: float) -> bool:
         return self.upper - value <= settings.allowed_gap(value)

@@ -58,8 +58,9 @@ def solve(model: StableModel, settings: Settings) -> StableResult:
         start = warm or Point.across(core, core.log_weights)
         # Failing a feasible point, the result takes its value from one configuration.
         base = 1.0 * model.reduction.restrict(model.reduction.base)
-        bracket = start.bracket._replace(upper=min(start.bracket.upper, certifier.upper))
-        point, bracket = certifier.best_feasible(start) or (start, bracket._replace(marginals=base))
+        upper = min(start.bracket.upper, certifier.upper)
+        fallback = start, start.bracket._replace(upper=upper, marginals=base, disagreement=np.inf)
+        point, bracket = certifier.best_feasible(start) or fallback
         raise ConvergenceError(
             f"the gap is still {bracket.gap:.1e} after {len(history)} programs: {error}",
             result_at(point, bracket, False),

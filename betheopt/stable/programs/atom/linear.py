@@ -1,5 +1,6 @@
 """F under linear constraints: the programs of a plain `solve`, with rows that the sweeps price."""
 
+from itertools import islice
 from typing import NamedTuple, Self
 
 import cvxpy as cp
@@ -26,7 +27,8 @@ from betheopt.stable.programs.atom.expression import FreeEnergy
 from betheopt.stable.programs.plain import Primal
 from betheopt.stable.programs.pricing import Clash, PricedPoint, priced_sweeps
 
-_PATIENCE = 2  # programs without progress; degenerate rows are the cause, and more do not help
+# Programs that stall or creep do so on degenerate rows, and more of them would not help.
+_PATIENCE, _MOST_PROGRAMS = 2, 40
 _QUICK_EDGES, _QUICK_SECONDS = 20_000, 3.0  # for a linear program that only shortens a proof
 
 
@@ -112,9 +114,6 @@ class PricedCertifier(Certifier):
         point = Point(priced.untilted, point.left, point.right)
         return priced, priced.charged(super().mended(point, priced, is_hurried)[1])
 
-    def is_newton_quick(self, start: Point) -> bool:
-        return False
-
     def converged(self, start: Point) -> Point:
         assert isinstance(start, PricedPoint)
         core, rows, y = start.untilted, start.rows, start.multipliers
@@ -157,8 +156,10 @@ def by_prices(
             u = first_fields(model, core, settings.warm_start)
             warm = priced_sweeps(core, own.rows, u, y, settings.tol)
         certifier = PricedCertifier(settings, warm, is_convex=True)
-        programs = Primal(model, warm, settings, own.rows)
-        follow(programs.verdicts(certifier), settings, history, _PATIENCE, limit_name)
+        verdicts = Primal(model, warm, settings, own.rows).verdicts(certifier)
+        follow(islice(verdicts, _MOST_PROGRAMS), settings, history, _PATIENCE, limit_name)
+        if not certifier.answer:
+            return None
     except Clash as clash:
         if model is not whole:
             return None  # An edge that was too light to keep may be all that is missing.
