@@ -46,10 +46,10 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
         form = ConeForm(cp.Problem(cp.Minimize(cp.sum(beta)), linear))
         with time_limit(_FACE_SECONDS + sum(step.solve_time for step in history)):
             face = FreeRows.of(model, form, beta).face()
-        if not face.witness:
+        if face is not model and not face.witness:
             problem = cp.Problem(cp.Maximize(-free_energy(face, beta)), constraints)
-        outcome = by_prices(problem, settings, history) or _by_atom(problem, settings, history)
-    inner, found, failure = outcome
+            outcome = method(problem, settings, history)
+    inner, found, failure = outcome or _by_atom(problem, settings, history)
     fields: dict[str, Any] = {"history": Rows(history), "get_problem": lambda: problem}
     if found:
         # The nodes' beliefs follow from their fields, which include the constraints' prices.

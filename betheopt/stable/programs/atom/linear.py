@@ -90,10 +90,11 @@ class FreeRows(NamedTuple):
         The entropy is infinitely steep there, so no multipliers exist and a solver loses digits.
         """
         model, parts, free = self.model, self.with_polytope(), self.model.reduction.free
-        if not len(free):
-            return model
         ends = np.cumsum([len(part.b) for part in parts])
-        _, zeros, ones, *full, _ = np.split(LinearConstraints.stacked(parts).tight(), ends)
+        tight = LinearConstraints.stacked(parts).tight() if len(free) else np.zeros(0, bool)
+        _, zeros, ones, *full, _ = np.split(tight, ends)
+        if not np.concatenate([zeros, ones, *full]).any():
+            return model
         excluded, forced, sides = model.excluded.copy(), model.forced.copy(), {}
         excluded[free[zeros]] = forced[free[ones]] = True
         for name, is_full in zip(("left", "right"), full, strict=True):
