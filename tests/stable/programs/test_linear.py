@@ -163,6 +163,21 @@ def test_a_solver_that_ignores_the_constraints_earns_no_answer(monkeypatch):
         bo.solve(permanent(5, 2.0), constraints=capped, warm_start=False, max_iters=2)
 
 
+def test_a_multiplier_of_the_wrong_sign_earns_no_answer(monkeypatch):
+    def as_an_equation(problem, solver, options, start, run=solvers._run):
+        row, *others = problem.constraints
+        other = cp.Problem(problem.objective, [tight := row.expr == 0, *others])
+        outcome = run(other, solver, options, None)
+        other.solution.dual_vars[row.id] = tight.dual_value
+        solvers.publish(problem, other.solution, outcome.solver)
+        return outcome
+
+    monkeypatch.setattr(solvers, "_run", as_an_equation)
+    options = {"warm_start": False, "polish": False, "tol": 1e-3, "max_iters": 3}
+    with pytest.raises(bo.ConvergenceError):
+        bo.solve(permanent(5, 0.0), constraints=lambda beta: [cp.trace(beta) <= 3], **options)
+
+
 def test_without_polish_the_point_is_the_last_programs(monkeypatch):
     programs, run = [], solvers._run
     monkeypatch.setattr(solvers, "_run", lambda *given: programs.append(given[0]) or run(*given))
@@ -180,9 +195,9 @@ def test_conflicts_written_as_huge_penalties_are_forbidden_cells():
             ),
             constraints=capped,
         ).log_z_bethe
-        for bad in (-np.inf, -1e9)
+        for bad in (-np.inf, -1e9, -1e30)
     ]
-    assert values[1] == pytest.approx(values[0], abs=1e-6)
+    assert values == pytest.approx([values[0]] * 3, abs=1e-6)
 
 
 def test_a_solve_that_is_out_of_time_begins_no_newton_step(monkeypatch):
@@ -191,6 +206,7 @@ def test_a_solve_that_is_out_of_time_begins_no_newton_step(monkeypatch):
     model = bo.models.arborescences(
         arcs, 0, log_weight=9 * np.random.default_rng(0).normal(size=132)
     )
+    assert not model.witness  # This presolves it, off the clock.
     with pytest.raises(bo.ConvergenceError, match="max_seconds") as caught:
         bo.solve(model, max_seconds=1e-6)
     assert bo.polytope.contains(model, caught.value.result.marginals, 1e-6)

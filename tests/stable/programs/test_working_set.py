@@ -82,3 +82,12 @@ def test_a_solve_that_runs_out_of_time_carries_a_feasible_point():
     best = caught.value.result
     assert bo.polytope.contains(model, best.marginals, 1e-6)
     assert best.log_z_bethe <= bo.spa(model).log_z_bethe + 1e-6 <= best.log_z_bethe + best.gap
+
+
+def test_a_board_shares_variables_among_its_mirror_images():
+    cells = np.indices((24, 24)).reshape(2, -1).T
+    black = cells.sum(axis=1) % 2 == 0
+    model = bo.models.permanent(abs(cells[black, None] - cells[~black]).sum(axis=2) == 1)
+    result = bo.solve(model, warm_start=False)
+    assert result.history[0].cones == 2 * 24 * 23 // 4
+    assert result.log_z_bethe == pytest.approx(bo.spa(model).log_z_bethe, rel=1e-8)

@@ -110,16 +110,17 @@ def without_offsets(model: StableModel) -> tuple[StableModel, float]:
     Padding with -1e9 would drown the other costs. Only an edge beyond all hope is forbidden, since
     a constraint may need any other.
     """
-    if not model.recentred or model.layout.hidden:
+    if not model.recentred:
         return model, 0.0
-    w, offset = model.log_weights, 0.0
+    w, offset, shown = model.all_log_weights, 0.0, model.layout.shown
     for side in model.left, model.right:
         tops = np.full(len(side.ranks), -np.inf)
         np.maximum.at(tops, side.owner, w)
         tops[side.optional | (tops == -np.inf)] = 0
+        tops[side.owner[shown:]] = 0  # A hidden edge's weight is fixed.
         w, offset = w - tops[side.owner], offset + float(side.ranks @ tops)
-    masked = model.with_weights(log_weights=np.where(w < -HOPELESS, -np.inf, w))
-    return model.with_weights(log_weights=w) if masked.witness else masked, offset
+    masked = model.with_weights(log_weights=np.where(w < -HOPELESS, -np.inf, w)[:shown])
+    return model.with_weights(log_weights=w[:shown]) if masked.witness else masked, offset
 
 
 def _replaced(part: Any, stand_in: Callable[[BetheAtom, cp.Expression], cp.Expression]) -> Any:
