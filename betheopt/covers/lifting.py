@@ -231,7 +231,7 @@ def _stable_cover(model: Any, wiring: Ints) -> Any:
     size, degree = wiring.shape
     # An edge is numbered by its left end, so a right node looks its edges up by the inverses.
     copies = np.broadcast_to(np.arange(degree), wiring.shape), np.argsort(wiring)
-    sides = [
+    left, right = [
         Side(
             batch.renumbered(np.arange(size) + size * own)
             for own in copy.T
@@ -242,4 +242,4 @@ def _stable_cover(model: Any, wiring: Ints) -> Any:
     name = "log_weights" if model.weights is None else "weights"
     weights = {name: np.tile(getattr(model, f"all_{name}"), degree)}
     fixed = {name: np.tile(getattr(model, name), degree) for name in ("forced", "excluded")}
-    return StableModel.assemble(*sides, Layout(size * degree), **weights).replaced(**fixed)
+    return StableModel.assemble(left, right, Layout(size * degree), **weights).replaced(**fixed)
