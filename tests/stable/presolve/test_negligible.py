@@ -11,7 +11,8 @@ from scipy.special import expit
 import betheopt as bo
 from betheopt.models import assignment, matching, permanent
 from betheopt.stable.messages import pruning
-from betheopt.stable.presolve.negligible import Residual
+from betheopt.stable.presolve import negligible
+from betheopt.stable.presolve.negligible import DEPTH, Residual
 
 seeds = st.integers(0, 10**6)
 
@@ -49,12 +50,16 @@ def test_no_edge_is_likelier_than_its_reduced_cost_allows(seed, family):
         assert (chances[others] <= limits * (1 + 1e-9) + 1e-300).all()
 
 
-def test_many_light_paths_can_make_a_costly_edge_likely():
+def test_many_light_paths_can_make_a_costly_edge_likely(monkeypatch):
     """The corner closes 2^(n - 2) cycles, each as heavy as itself, against one diagonal."""
+    monkeypatch.setattr(negligible, "_BALANCING_STEPS", 0)  # Any potentials must do.
     n = 120
     w = np.where(np.eye(2 * n, dtype=bool), 0.0, -1e4)
     w[np.triu_indices(n)], w[n - 1, 0] = 0.0, -(n - 2) * np.log(2)
-    thin = permanent(log_weights=w).simplified.model.log_weights.reshape(w.shape)
+    model = permanent(log_weights=w)
+    corner = np.searchsorted(model.reduction.free, [(n - 1) * 2 * n])
+    assert model.residual.costs(corner) > DEPTH
+    thin = model.simplified.model.log_weights.reshape(w.shape)
     assert thin[n - 1, 0] == w[n - 1, 0] and thin[n - 1, 1] == -np.inf
 
 
