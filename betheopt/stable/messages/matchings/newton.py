@@ -12,7 +12,7 @@ from betheopt.foundations.arrays import Floats, Ints, Mask, owners
 from betheopt.foundations.clock import seconds_left
 from betheopt.foundations.kernels import kernel
 from betheopt.foundations.simd import log
-from betheopt.stable.messages.certificate import AT_REST, NEGLIGIBLE, Point
+from betheopt.stable.messages.certificate import AT_REST, Point
 from betheopt.stable.messages.matchings.hessian import (
     HessianFactor,
     MatchingPattern,
@@ -31,6 +31,8 @@ _STEPS_BETWEEN_CHECKS = 4
 _LAST_BARRIER = 1e-14
 _LAST_STEPS = 30  # the most that a part may take once its barrier has come down
 _TO_BOUNDARY = 0.99
+_DEPTH = 20.0  # An edge this far below its row's best has a belief below `AGREEMENT`.
+_REACH = 45.0  # It leaves the prices room to move.
 
 
 def minimise(point: Point, limit: int) -> tuple[Floats, int]:
@@ -45,7 +47,7 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
         transposed = core._replace(left=core.right, right=core.left)
         v, count = minimise(Point(transposed, point.right, point.left), limit)
         return core.log_weights + core.right.messages(v)[0], count
-    inside, reach, count = np.zeros(core.left.size, dtype=bool), 1.5 * NEGLIGIBLE, 0
+    inside, reach, count = np.zeros(core.left.size, dtype=bool), _REACH, 0
     while True:
         depths = _depths(core, point.right.log_p - 1)
         depths -= core.right.reduce(np.minimum, depths)[core.right.owner]
@@ -117,7 +119,7 @@ class _Path:
         if not outside.any():
             return False
         depths = _depths(self.start.core, self._by_column(self.prices[:-1]))
-        return not depths.min(where=outside, initial=np.inf) > NEGLIGIBLE * self.is_done
+        return not depths.min(where=outside, initial=np.inf) > _DEPTH * self.is_done
 
     def fields(self) -> Floats:
         """Each column sends each of its edges the message 1 / ((1 - β) exp(1 + price))."""
