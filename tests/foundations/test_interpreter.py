@@ -20,6 +20,8 @@ from betheopt.foundations.kernels import Kernel, in_threads, kernel, patience
 @pytest.fixture(autouse=True)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    with patience(0.25):  # As for a user, also when the whole suite has none.
+        yield
 
 
 class Tally(NamedTuple):

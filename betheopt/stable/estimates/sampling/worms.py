@@ -152,7 +152,7 @@ def _balance(
 @kernel
 def _tables(starts: Ints, ranks: Ints, odds: Floats, seats: Ints) -> tuple[Ints, Floats]:
     """The `cells` and `spans` of a `Seating`. `ranks` are those of the real rows."""
-    cells, spans = np.zeros((len(odds), 5), np.int32), np.empty((len(starts) - 1, 2))
+    cells, spans = np.zeros((len(odds), 5), np.int32), np.zeros((len(starts) - 1, 2))
     for row in range(len(spans)):
         first, last = starts[row], starts[row + 1] - 1
         if last < first:
