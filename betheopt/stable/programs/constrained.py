@@ -41,7 +41,7 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
     if model.witness and (result := settled(model)):
         return result
     method = by_prices if len(linear) == len(constraints) else _by_atom
-    outcome = method(problem, settings, history)
+    outcome, face = method(problem, settings, history), model
     if not outcome or (outcome.failure and linear and not is_exhausted(settings, history)):
         form = ConeForm(cp.Problem(cp.Minimize(cp.sum(beta)), linear))
         with time_limit(_FACE_SECONDS + sum(step.solve_time for step in history)):
@@ -58,13 +58,15 @@ def solve_constrained(model: StableModel, settings: Settings) -> StableResult:
         result = replace(result, pseudo_dual=None, bound=None)
         result = result if inner is model else replace(result, model=model, _recentred=result)
     else:
+        # A proof on the face leaves out the constraints that force it.
+        witness = _UNMET + (clashing(constraints) if face is model else "")
         result = StableResult(
             model=model,
             log_z_bethe=-np.inf,
             marginals=None,
             gap=np.inf if failure else 0.0,
             status="unconverged" if failure else "infeasible",
-            witness=None if failure else _UNMET + clashing(constraints),
+            witness=None if failure else witness,
             **fields,
         )
     if failure:

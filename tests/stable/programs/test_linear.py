@@ -105,6 +105,12 @@ def test_the_witness_names_only_the_constraints_that_clash(warm_start):
     assert "[0, 0], [1, 1]" in result.witness
 
 
+def test_a_clash_that_the_sweeps_miss_is_still_named_in_full(monkeypatch):
+    monkeypatch.setattr(pricing, "_check_drift", lambda *_: None)
+    result = bo.solve(permanent(4), constraints=lambda b: [cp.trace(b) >= 4, b[0, 1] >= 0.05])
+    assert "number 0 " in result.witness and "number 1 " in result.witness
+
+
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32), st.integers(3, 6), st.booleans())
 def test_constraints_that_force_a_face_equal_forbidding_its_other_edges(seed, n, warm_start):

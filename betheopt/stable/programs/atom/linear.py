@@ -85,14 +85,15 @@ class FreeRows(NamedTuple):
         return fewer if fewer.any() else clash
 
     def face(self) -> StableModel:
-        """The model without the edges that the rows force to 0 or 1.
+        """The model without the edges that the rows force to 0 or 1, unless the rows clash.
 
         The entropy is infinitely steep there, so no multipliers exist and a solver loses digits.
         """
         model, parts, free = self.model, self.with_polytope(), self.model.reduction.free
         ends = np.cumsum([len(part.b) for part in parts])
-        tight = LinearConstraints.stacked(parts).tight() if len(free) else np.zeros(0, bool)
-        _, zeros, ones, *full, _ = np.split(tight, ends)
+        if not len(free) or (whole := LinearConstraints.stacked(parts)).contradiction().any():
+            return model
+        _, zeros, ones, *full, _ = np.split(whole.tight(), ends)
         if not np.concatenate([zeros, ones, *full]).any():
             return model
         excluded, forced, sides = model.excluded.copy(), model.forced.copy(), {}
