@@ -74,7 +74,7 @@ def bounds(
         max_table: For a factor graph, the most entries in a table, unless a factor has more.
             Without `max_seconds`, it is the size that is used, as far as memory allows.
         max_seconds: For a factor graph, the time to spend. It is nominal, so every machine gives
-            the same bracket. None takes two seconds at most.
+            the same bracket. None allows two seconds. A huge model takes longer for one pass.
         cells: For a continuous model, the cells for each variable. None chooses by its size.
         suprema: For each entry of a continuous model's factors, what bounds its log-potential on a
             cell: a Lipschitz constant, or a function of one pair (low, high) of arrays for each
