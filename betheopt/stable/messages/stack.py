@@ -38,6 +38,7 @@ from betheopt.stable.messages.sweeps import (
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.side import Batch
 from betheopt.stable.presolve.core import StableCore
+from betheopt.stable.presolve.recentring import HOPELESS
 
 NEWTON_COST = 600.0  # sweeps
 SWEEP_LIMIT = 10_000
@@ -232,9 +233,13 @@ def _solve_one(
         m[:] = 1.0
     elif not from_logs(m, w, 0.5):
         return
-    run = compiled_first_run(budget)
+    run, scales = compiled_first_run(budget), 0.0
+    for row in range(len(empty_rows)):
+        scales += abs(rows[2, row])
     while run.length:
-        count = run_sweeps(starts, columns, theta, m, n, next_m, rows, cols, *run[:3])
+        count = 0  # Rows of huge constants must be recentred, whatever the sweeps would find.
+        if scales < HOPELESS:
+            count = run_sweeps(starts, columns, theta, m, n, next_m, rows, cols, *run[:3])
         if count <= 0:
             summary[DISTANCE] = np.inf
             to_logs(m, w, 0.5)
