@@ -117,11 +117,14 @@ def test_a_huge_constant_on_a_line_changes_no_marginal(constant, line):
     assert log_z == pytest.approx(constant)
 
 
-def test_an_assignment_weighs_each_load_by_its_spare_places():
+@pytest.mark.parametrize("spread", [20, 3000])
+def test_an_assignment_weighs_each_load_by_its_spare_places(spread):
     rng, like = np.random.default_rng(0), bo.models.assignment(np.ones((3, 2)), rows=1, cols=(0, 2))
     tables = [np.eye(2, dtype=bool)[list(own)] for own in itertools.product((0, 1), repeat=3)]
     copies = [x.ravel() for x in tables for _ in range(np.prod(comb(2, x.sum(axis=0)), dtype=int))]
-    assert_exact(like, (3, 2), np.array(copies), 20 * rng.normal(size=(2, 6)), rng, atol=1e-5)
+    thetas = spread * rng.normal(size=(8, 3, 2))
+    thetas[:, 1] = thetas[:, 0] + rng.normal(size=(8, 2))  # Two rows stay close rivals.
+    assert_exact(like, (3, 2), np.array(copies), thetas.reshape(8, 6), rng, atol=1e-5)
 
 
 def test_a_large_sparse_matrix_is_counted_and_a_dense_one_refused():

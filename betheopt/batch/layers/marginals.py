@@ -78,9 +78,13 @@ def _by_counting(single: Stack, log: bool, x: Any, transposed: bool) -> tuple[fl
             return -np.inf, np.zeros(len(theta))
         return result.log_z, _with_unmatched(single, result.edge_marginals[None], 1)[0].clip(0)
 
+    def marginals_at(w: Floats) -> Floats:
+        """`with_weights` would reset the hidden edges, which recentring gives weights too."""
+        return count(model.replaced(all_log_weights=w, presolved=model.presolved))[1]
+
     def covariance(x: Floats) -> Floats:
-        along, w = _on_edges(single, x[None])[0], model.log_weights
-        return derivative(lambda w: count(model.with_weights(log_weights=w))[1], w, along)
+        along = model.layout.padded(_on_edges(single, x[None])[0], 0.0)
+        return derivative(marginals_at, model.all_log_weights, along)
 
     log_z, marginals = count(model)
     if not log:
