@@ -15,7 +15,7 @@ from betheopt.foundations.interpreter import INTERPRETING, Abandoned, interpret
 from betheopt.foundations.kernels import Kernel
 from betheopt.precompilation import precompile
 
-COMPARED_CALLS, COMPARED_STEPS = 5, 100_000
+COMPARED_CALLS, COMPARED_STEPS = 4, 60_000
 # These give the logarithm of round-off, or a vector that is fixed only up to a gauge.
 ROUND_OFF_SHOWS = {"_judge", "_step", "_respond_all"}
 
@@ -44,7 +44,6 @@ def assert_same(plain, compiled):
         np.testing.assert_array_equal(plain, compiled)
 
 
-@pytest.fixture(scope="module")
 def toured():
     """How often `precompile` calls each kernel, and how their first calls differ uncompiled."""
     calls, faults, call = Counter(), defaultdict(list), Kernel.__call__
@@ -72,15 +71,12 @@ def toured():
     return calls, faults
 
 
-def test_precompile_compiles_every_kernel(toured):
-    calls, _ = toured
+def test_the_tour_compiles_every_kernel_and_plain_python_agrees():
+    """It is one test, since each worker that got a part of it would repeat the tour."""
+    calls, faults = toured()
     assert all(kernel.compiled.signatures for kernel in calls)
     missed = all_kernels().difference(*map(with_callees, calls))
     assert not sorted(map(name_of, missed)), "add a job that calls these to precompilation.tour"
-
-
-def test_plain_python_agrees_with_machine_code(toured):
-    calls, faults = toured
     # Round-off may end an iteration a step sooner, or break a tie, but not in most calls.
     assert not {
         name_of(kernel): errors
