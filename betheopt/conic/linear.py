@@ -109,8 +109,9 @@ class LinearConstraints(NamedTuple):
         return np.where(self.equal, y, y.clip(0)), PriceStep(step, slacks, rate)
 
     def contradiction(self) -> Floats:
-        """Multipliers that sum as few rows as possible to 0 <= -1 (Farkas); zeros if none do."""
-        truism = type(self)(sp.csr_array((1, self.A.shape[1])), np.ones(1), np.zeros(1, bool))
+        """Multipliers that sum as few rows as possible to 0 < 0 (Farkas); zeros if none do."""
+        margin = np.array([_SMALL_COST])  # With 1, a slight clash would not repay its multipliers.
+        truism = type(self)(sp.csr_array((1, self.A.shape[1])), margin, np.zeros(1, bool))
         z = self.stacked([self, truism])._cancelling(np.append(0 * self.b, 1))
         return z[:-1] * (z[-1] > 0.5)
 
