@@ -91,3 +91,10 @@ def test_a_board_shares_variables_among_its_mirror_images():
     result = bo.solve(model, warm_start=False)
     assert result.history[0].cones == 2 * 24 * 23 // 4
     assert result.log_z_bethe == pytest.approx(bo.spa(model).log_z_bethe, rel=1e-8)
+
+
+@pytest.mark.parametrize("constraints", [None, lambda beta: [beta <= 0.25]])
+def test_a_matching_that_is_best_left_empty_still_has_a_program(constraints):
+    model = bo.models.matching(log_weights=np.full((2, 3), -1000.0) * [1, 1.1, 1.2])
+    result = bo.solve(model, constraints=constraints, warm_start=False)
+    assert result.log_z_bethe == pytest.approx(0, abs=1e-8)

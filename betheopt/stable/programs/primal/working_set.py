@@ -141,9 +141,11 @@ def selected(
     elif np.ptp(scores) > _NARROW:
         vertex = best_vertex(reduction, logits.clip(-1e4, 1e4))
         log_shares = _log_shares(start, -np.abs(logits), 0.5) * (vertex == (logits > 0))
-    edges = np.flatnonzero(~held & (vertex | _mattering(log_shares, goal)))
+    log_shares = np.where(held, -np.inf, log_shares)
+    is_working = ~held & (vertex | _mattering(log_shares, goal))
+    is_working[log_shares.argmax()] = True  # The heaviest matching may be empty.
     feasible = np.where(held, expit(logits), vertex)
-    return WorkingSet(edges, feasible, log_shares=np.where(held, -np.inf, log_shares)), guide
+    return WorkingSet(np.flatnonzero(is_working), feasible, log_shares=log_shares), guide
 
 
 def _reduced_costs(core: StableCore, base: Mask, scores: Floats) -> tuple[Mask, Floats, Point]:
