@@ -70,7 +70,12 @@ class Panels(NamedTuple):
 
 
 def integrate(
-    f: LineFunction, edges: Floats, tol: float, hints: Floats | None = None, depth: float = DEPTH
+    f: LineFunction,
+    edges: Floats,
+    tol: float,
+    hints: Floats | None = None,
+    depth: float = DEPTH,
+    references: Floats | None = None,
 ) -> Panels:
     """Panels that each err by under `tol` of their line's integral.
 
@@ -78,6 +83,7 @@ def integrate(
         edges: A rising row for each line.
         hints: A row of more points to sample on each line. NaN is no point.
         depth: How far below the logarithm of the integral a hidden peak is still pursued.
+        references: A logarithm for each line. One that is far below it needs only three digits.
     """
     lines, given = edges.shape
     if hints is not None:
@@ -85,13 +91,14 @@ def integrate(
     order = np.argsort(edges, axis=1, kind="stable")
     edges, cells = np.take_along_axis(edges, order, axis=1), np.cumsum(order < given, axis=1) - 1
     at = np.nonzero(np.diff(edges) > 0)
+    references = np.full(lines, -np.inf) if references is None else references
     totals, errors, room = np.full(lines, -np.inf), np.zeros(lines), np.full(lines, _SPLIT_PANELS)
     fresh = np.column_stack([at[0], cells[at], edges[at], np.diff(edges)[at]])
     live, finished = np.empty((0, _COLUMNS)), []
     for turn in range(1, _ROUNDS + 1):
         live = np.concatenate([live, _sampled(f, fresh)])
         room, depth = room * (turn < _ROUNDS), depth if turn < _SEARCH_ROUNDS else -np.inf
-        done, live, fresh = _sorted_out(live, np.log(tol), depth, room, totals, errors)
+        done, live, fresh = _sorted_out(live, np.log(tol), depth, references, room, totals, errors)
         finished.append(done)
         if not len(fresh):
             break
@@ -113,17 +120,23 @@ def _sampled(f: LineFunction, fresh: Floats) -> Floats:
 
 @kernel
 def _sorted_out(
-    table: Floats, log_tol: float, depth: float, room: Ints, totals: Floats, errors: Floats
+    table: Floats,
+    log_tol: float,
+    depth: float,
+    references: Floats,
+    room: Ints,
+    totals: Floats,
+    errors: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """The panels of finished lines, the others that stay, and the pieces of the split ones."""
     line = table[:, 0].astype(np.int64)
+    sums = log_sums(line, table[:, _MASS].copy(), len(totals))
     split, busy = np.zeros(len(table), np.bool_), np.zeros(len(totals), np.bool_)
     for i in line:
-        totals[i], errors[i] = -np.inf, 0.0
+        totals[i], errors[i] = sums[i], 0.0
     for row, i in enumerate(line):
-        totals[i] = np.logaddexp(totals[i], table[row, _MASS])
-    for row, i in enumerate(line):
-        panel, level = table[row], max(totals[i], -1e300)
+        panel, level = table[row], max(sums[i], -1e300)
+        level += max(0.0, references[i] - level) / 1000
         inexact = panel[_ERROR] > level + log_tol
         errors[i] += np.exp(panel[_ERROR] - level) if inexact else 0.0
         wide = panel[_WIDTH] > RESOLUTION * abs(panel[_LOW])
@@ -173,6 +186,18 @@ def _judge(table: Floats) -> None:
             panel[_ERROR] = scale + np.log(abs(difference) / 6)
         if sharpest > 0.5 + RESOLUTION * abs(top):
             panel[_HIDDEN] = scale + rise
+
+
+@kernel
+def log_sums(places: Ints, logs: Floats, size: int) -> Floats:
+    """log Σ exp of the `logs` at each of `size` places."""
+    tops, sums = np.full(size, -1e300), np.zeros(size)
+    for index, place in enumerate(places):
+        tops[place] = max(tops[place], logs[index])
+    for index, place in enumerate(places):
+        if logs[index] > tops[place] - 40:
+            sums[place] += np.exp(logs[index] - tops[place])
+    return tops + np.log(sums)
 
 
 @kernel

@@ -171,25 +171,31 @@ def _triple_peaks(model: Integrand, unaries: Integrand, factors: Ints) -> list[l
 
 def _pair_peaks(model: Integrand, unaries: Integrand, factors: Ints) -> list[list[list[Peak]]]:
     """The peaks of each pair's two marginals. A ridge, whose marginals are flat, has none."""
-    scopes = model.scope_table[factors, :2]
+    scopes, best = model.scope_table[factors, :2], np.full(len(factors), -np.inf)
     boxes = model.boxes[scopes]
     panels = _panels(scopes.size + unaries.unary_counts[scopes].sum(), 2)
     whole = partial(_with_unaries, model, unaries, factors)
     hints = lattice_maxima(whole, _lattices(boxes, len(factors)), _HINTS)[0]
 
-    def integrals(axis: int, pairs: Ints, x: Floats) -> Floats:
+    def integrals(axis: int, pairs: Ints, x: Floats, unary: Floats) -> Floats:
         def f(rows: Ints, y: Floats) -> Floats:
             joint = model.joint(factors[pairs[rows]], [y, x[rows]] if axis else [x[rows], y])
             return joint + unaries.unary(scopes[pairs[rows], 1 - axis], y)
 
         edges = first_edges(boxes[pairs, 1 - axis], panels, LINE_REACH, x)
-        return integrate(f, edges, SEARCH_TOL, hints[1 - axis, pairs], 8.0).totals
+        if best[pairs].min() == -np.inf:
+            np.maximum.at(best, pairs, unary + f(np.arange(len(x)), edges.T).max(axis=0))
+        references = np.maximum(best[pairs], -1e300) - np.maximum(unary, -1e300)
+        totals = (
+            unary + integrate(f, edges, SEARCH_TOL, hints[1 - axis, pairs], 8.0, references).totals
+        )
+        np.maximum.at(best, pairs, totals)
+        return totals
 
     def marginal(axis: int, lines: Ints, x: Floats) -> Floats:
-        columns = np.broadcast_arrays(lines, x)
+        columns = np.broadcast_arrays(lines, x, unaries.unary(scopes[lines, axis], x))
         batches = (np.split(each.ravel(), range(_LINES, x.size, _LINES)) for each in columns)
-        totals = np.concatenate([*map(partial(integrals, axis), *batches)]).reshape(x.shape)
-        return totals + unaries.unary(scopes[lines, axis], x)
+        return np.concatenate([*map(partial(integrals, axis), *batches)]).reshape(x.shape)
 
     found = (
         line_peaks(partial(marginal, axis), own, first_edges(own, panels, JOINT_REACH), hints[axis])

@@ -103,7 +103,8 @@ def test_a_pole_or_a_hole_at_a_point_is_integrated(model, z):
     assert abs(result.log_z_bethe - np.log(z)) <= result.discretisation_error < 1e-3
 
 
-@pytest.mark.parametrize(("verb", "arity"), [(bo.spa, 1), (bo.estimate, 1), (bo.spa, 2)])
+@pytest.mark.parametrize("verb", [bo.spa, bo.estimate])
+@pytest.mark.parametrize("arity", [1, 2])
 def test_a_pole_whose_mass_lies_between_floats_is_refused(verb, arity):
     with pytest.raises(bo.ConvergenceError, match="has a pole"):
         verb(factor(UNIT, arity, lambda x, y=1: -0.9 * np.log(abs(x - y))))
