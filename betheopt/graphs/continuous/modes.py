@@ -127,22 +127,12 @@ def _joint_peaks(model: Integrand) -> Iterator[_Source]:
         large = len(factors) + model.unary_counts[scopes].sum() > _LARGE
         unaries = Integrand(model.boxes, ()) if large else model
         # Factors that differ in nothing are searched once.
-        named = np.where(unaries.unary_counts[scopes], scopes, -1)
-        traits = np.hstack([_parameters(model)[factors], named, *model.boxes[scopes.T]])
+        traits = np.hstack([model.traits(factors), unaries.kinds[scopes]])
         _, distinct, copies = np.unique(traits, True, True, axis=0)
         found = find(model, unaries, factors[distinct])
         for scope, copy in zip(scopes.tolist(), copies.tolist(), strict=True):
             for variable, own in zip(scope, found[copy], strict=True):
                 yield from (_Source(variable, peak) for peak in own)
-
-
-def _parameters(model: Integrand) -> Floats:
-    """A row for each factor: its group's number, and its parameters."""
-    table = np.zeros((len(model.group_of), max(len(group.parameters) for group in model.groups)))
-    for start, group in zip(model.starts, model.groups, strict=False):
-        for column, values in enumerate(group.parameters):
-            table[start : start + len(values), column] = values
-    return np.column_stack([model.group_of, table])
 
 
 def _with_unaries(

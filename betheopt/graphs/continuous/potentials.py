@@ -150,10 +150,31 @@ class Integrand:
                     found[variable].append((factor, scope))
         return found
 
+    def traits(self, factors: Ints) -> Floats:
+        """A row for each factor, its group and its parameters, that is alike if the factors are."""
+        table = np.zeros(
+            (self.starts[-1], 1 + max((len(g.parameters) for g in self.groups), default=0))
+        )
+        table[:, 0] = self.group_of
+        for start, group in zip(self.starts, self.groups, strict=False):
+            for column, values in enumerate(group.parameters, 1):
+                table[start : start + len(values), column] = values
+        return table[factors]
+
     @cached_property
     def unary_counts(self) -> Ints:
         """How many factors each variable has to itself."""
         return np.bincount(self.of_arity(1)[1].ravel(), minlength=len(self.boxes))
+
+    @cached_property
+    def kinds(self) -> Ints:
+        """A number for each variable, shared only by those with the same box and potential."""
+        starts, factors = self._unary_factors
+        numbers = np.where(self.unary_counts > 1, np.arange(len(self.boxes)), -1)
+        traits = self.traits(factors[starts[:-1][self.unary_counts == 1]])
+        table = np.full((len(self.boxes), traits.shape[1]), -1.0)
+        table[self.unary_counts == 1] = traits
+        return np.unique(np.column_stack([self.boxes, numbers, table]), False, True, axis=0)[1]
 
     @cached_property
     def _unary_factors(self) -> tuple[Ints, Ints]:

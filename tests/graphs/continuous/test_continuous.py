@@ -153,3 +153,18 @@ def test_limits():
     with pytest.raises(bo.ConvergenceError, match="accuracy") as failure:
         bo.solve(INTEGRALS["a step"].model, accuracy=1e-12)
     assert failure.value.result.log_z_bethe == pytest.approx(np.log(1.37), abs=1e-3)
+
+
+def test_factors_that_differ_in_nothing_are_searched_once():
+    def evaluations(length):
+        sizes, ring = [], [(k, (k + 1) % length) for k in range(length)]
+
+        def pair(x, y):
+            sizes.append(np.broadcast(x, y).size)
+            return x * y
+
+        wells = np.arange(length)[:, None], lambda x: -(x**4)
+        bo.spa(bo.ContinuousModel([(-np.inf, np.inf)] * length, [wells, (ring, pair)]))
+        return sum(sizes)
+
+    assert evaluations(6) < 1.5 * evaluations(3)
