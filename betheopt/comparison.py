@@ -158,7 +158,8 @@ def compare(
     if not (starts_listed := _listed(starts)) or set(starts_listed) - {"cold", "warm"}:
         raise ModelError(f"starts must be 'cold', 'warm' or both, not {starts!r}")
     with time_limit(max_seconds):  # These raise if an option is invalid.
-        Settings(tol=tol, max_iters=max_iters, constraints=constraints)
+        for method in _listed(methods or "primal"):
+            Settings(method=method, tol=tol, max_iters=max_iters, constraints=constraints)
         as_count(repeats, "repeats")
     chosen = _options_by_solver(_listed(solvers or installed_solvers()), solver_opts or {})
     shared: dict[str, Any] = {"tol": tol, "accuracy": accuracy, "cells": cells}

@@ -216,3 +216,8 @@ def test_a_constant_that_no_solver_sees_does_not_change_its_verdict():
         [cp.Problem(cp.Minimize(cost), [x >= 0]) for cost in costs], solvers="CLARABEL"
     )
     assert [(row.model, row.status) for row in table] == [(0, "optimal"), (1, "optimal")]
+
+
+def test_an_unknown_method_is_refused_before_any_trial():
+    with pytest.raises(bo.ModelError, match="method must be"):
+        bo.compare(bo.models.permanent([[1, 2], [3, 4]]), ["primal", "simplex"])
