@@ -216,3 +216,15 @@ def test_a_solve_that_is_out_of_time_begins_no_newton_step(monkeypatch):
     with pytest.raises(bo.ConvergenceError, match="max_seconds") as caught:
         bo.solve(model, max_seconds=1e-6)
     assert bo.polytope.contains(model, caught.value.result.marginals, 1e-6)
+
+
+@both_starts
+def test_the_history_shows_the_problems_own_objective(warm_start):
+    model = bo.models.permanent(np.random.default_rng(0).random((5, 5)))
+    beta = model.variable()
+    cost = 2 * bo.free_energy(model, beta) + beta[0, 1] + 7
+    for objective in cp.Minimize(cost), cp.Maximize(-cost):
+        problem = cp.Problem(objective, [cp.trace(beta) >= 2])
+        problem.solve(method="bethe", warm_start=warm_start)
+        last = problem.solver_stats.extra_stats["history"][-1]
+        assert last.value == pytest.approx(problem.value, abs=1e-3)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from betheopt.conic.cone_form import ConeForm, sense
 from betheopt.conic.internals import Solution, is_plain_variable
 from betheopt.conic.linear import MET, LinearConstraints
-from betheopt.conic.sequence import follow, is_exhausted, publish_outcome, without_point
+from betheopt.conic.sequence import Verdict, follow, is_exhausted, publish_outcome, without_point
 from betheopt.foundations.arrays import Floats
 from betheopt.foundations.clock import time_limit
 from betheopt.foundations.errors import ConvergenceError
@@ -153,12 +153,21 @@ def by_prices(
     model, offset = without_offsets(whole)
     core, own = model.core, FreeRows.of(model, form, beta)
     warm, failure, y = None, None, np.zeros(len(own.rows.b))
+
+    def restated(verdict: Verdict) -> Verdict:
+        """The history shows the problem's own objective."""
+        step = verdict.step
+        value = sense(problem) * (form.offset - multiple * (step.value + offset))
+        return verdict._replace(
+            step=step._replace(value=value, gap=step.gap and multiple * step.gap)
+        )
+
     try:
         if settings.warm_start is not False:
             u = first_fields(model, core, settings.warm_start)
             warm = priced_sweeps(core, own.rows, u, y, settings.tol)
         certifier = PricedCertifier(settings, warm, is_convex=True)
-        verdicts = Primal(model, warm, settings, own.rows).verdicts(certifier)
+        verdicts = map(restated, Primal(model, warm, settings, own.rows).verdicts(certifier))
         follow(islice(verdicts, _MOST_PROGRAMS), settings, history, _PATIENCE, limit_name)
         if not certifier.answer:
             return None
