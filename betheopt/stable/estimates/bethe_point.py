@@ -88,10 +88,15 @@ def typical_messages(side: Side, response: Response) -> Floats:
 
 
 def _bethe_result(model: StableModel, earlier: Any) -> StableResult:
-    """The Bethe result, converged or not. One for another model serves only as a warm start."""
-    if earlier is not None and earlier.model is model and earlier.status == "optimal":
+    """The Bethe result, converged or not.
+
+    A rough one, or one for another model, is only a warm start. One under constraints is of no use.
+    """
+    usable = earlier is not None and earlier.pseudo_dual is not None
+    is_own = usable and earlier.model is model and earlier.status == "optimal"
+    if is_own and earlier.gap <= Settings().allowed_gap(earlier.log_z_bethe):
         return earlier
-    usable = earlier is not None and earlier.model.layout.size == model.layout.size
+    usable = usable and earlier.model.layout.size == model.layout.size
     try:
         return spa(model, Settings(warm_start=earlier if usable else True))
     except ConvergenceError as error:

@@ -149,3 +149,18 @@ def test_the_sampler_widens_a_forecast_that_is_too_hopeful():
     model = bo.models.permanent(np.triu(np.ones((14, 14))) + np.tri(14, k=-1) * 0.3 / 14**2)
     result = bo.corrected(model)
     assert 0.1 < abs(result.log_z - bo.exact(model).log_z) < result.error
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"constraints": lambda beta: [beta[0, 0] >= 0.99, beta[1, 1] >= 0.99]},
+        {"constraints": lambda beta: [beta[0, 0] >= 2]},
+        {"tol": 0.05, "polish": False, "warm_start": False},
+    ],
+)
+def test_a_result_that_is_not_the_bethe_minimum_changes_nothing(options):
+    model = bo.models.permanent(np.random.default_rng(0).random((30, 30)))
+    found, right = bo.corrected(model, bethe=bo.solve(model, **options)), bo.corrected(model)
+    assert found.log_z == pytest.approx(right.log_z, abs=1e-5)
+    assert found.bounds.lower == pytest.approx(right.log_z_bethe, abs=1e-5)
