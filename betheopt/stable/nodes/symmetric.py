@@ -1,4 +1,4 @@
-"""Kernels for elementary symmetric polynomials, free of overflow and of subtraction."""
+"""Kernels for elementary symmetric polynomials, free of overflow and of cancellation."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ _WIDEST_GAP = 200.0
 _FOURIER_VARIANCE = 45.0  # With less, the arc would reach angles at which a factor may vanish.
 _NEGLIGIBLE = 42.0  # minus the logarithm of the transform at the end of the arc
 _POINTS = 24
+_SPARSE = 40  # With more edges than this for each one chosen, most are peeled off.
 
 
 @kernel
@@ -85,7 +86,10 @@ def _choose_one(x: Floats, degree: int, log_empty: float, out: Floats) -> float:
 @finite_kernel
 def _choose(x: Floats, degree: int, rank: int, out: Floats, tails: Floats, table: Floats) -> float:
     """p = e_rank(e^x), as the chance that tilted independent coins show `rank` heads."""
-    tilt, squeeze = _tilt(x, degree, rank)
+    top, is_sparse = x[:degree], degree > _SPARSE * rank
+    if is_sparse:  # Selection is slow, so a sample first narrows down the 2 x rank highest fields.
+        top = top[top >= select(x, degree // 8, 2 * rank)]
+    tilt, squeeze = _tilt(x, top, degree, rank)
     heads = out
     log_p, mean, variance = rank * (tilt + squeeze), 0.0, 0.0
     for k in range(degree):
@@ -97,25 +101,56 @@ def _choose(x: Floats, degree: int, rank: int, out: Floats, tails: Floats, table
         mean, variance = mean + heads[k], variance + heads[k] * tails[k]
     if variance > _FOURIER_VARIANCE and (mean - rank) ** 2 < variance:
         chance = _invert(heads[:degree], tails, rank, variance, out)
+    elif is_sparse:
+        likely = np.flatnonzero(x[:degree] > select(top, len(top), 2 * rank))
+        chance = _peel(heads[:degree], tails[:degree], likely, rank, table)
     else:
-        chance = _recur(heads[:degree], tails, rank, table, out)
+        table[: rank + 2], table[1] = 0.0, 1.0
+        chance = _recur(heads[:degree], tails, rank, table, out)[rank]
     for k in range(degree):
         out[k] = log(out[k]) - tilt - (0.0 if x[k] > tilt else squeeze)
     return log_p + log(chance)
 
 
 @finite_kernel
-def _recur(heads: Floats, tails: Floats, rank: int, table: Floats, out: Floats) -> float:
-    """What `_invert` finds, for any coins, in O(coins x rank).
+def _peel(heads: Floats, tails: Floats, likely: Ints, rank: int, table: Floats) -> float:
+    """What `_invert` finds, with the ratios in `heads`, by vector passes over the unlikely coins.
 
-    Row k of `table` is the law of the heads among the first k coins, behind a zero. Two more rows
-    take turns to hold the chance that the later coins complete each count.
+    Without a coin of odds y, the law is P'(j) ∝ P(j) - y P'(j - 1), and j P(j) = Σ y P'(j - 1).
+    As 2 x rank coins are no less likely than it, the subtraction takes at most half.
+    """
+    odds, without = heads / tails, np.zeros(len(heads))
+    coins, ratios = (heads[likely], tails[likely]), np.empty(len(likely))
+    odds[likely], tails[likely] = 0.0, 1.0
+    table[0], table[1] = 0.0, tails.prod()
+    for count in range(1, rank + 1):
+        last, total = table[count], 0.0
+        for k in range(len(odds)):
+            without[k] = last - odds[k] * without[k]
+            total += odds[k] * without[k]
+        table[count + 1] = total / count
+    law = _recur(*coins, rank, table, ratios)
+    without[:] = 0.0
+    for chance in law[:rank]:
+        for k in range(len(odds)):
+            without[k] = chance - odds[k] * without[k]
+    for k in range(len(odds)):
+        heads[k] = without[k] / (law[rank] - odds[k] * without[k])
+    heads[likely] = ratios
+    return law[rank]
+
+
+@finite_kernel
+def _recur(heads: Floats, tails: Floats, rank: int, table: Floats, out: Floats) -> Floats:
+    """The law of the heads and the ratios of `_invert`, for any coins, in O(coins x rank).
+
+    `table` starts with the law of any other coins, behind a zero, and row k adds the first k coins.
+    Two more rows take turns to hold the chance that the later coins complete each count.
     """
     degree = len(heads)
     width = rank + 2
     laws = table[: (degree + 3) * width].reshape(degree + 3, width)
-    laws[:] = 0.0
-    laws[0, 1] = 1.0
+    laws[1:] = 0.0
     for k in range(degree):
         head, tail = heads[k], tails[k]
         for count in range(rank + 1):
@@ -130,19 +165,18 @@ def _recur(heads: Floats, tails: Floats, rank: int, table: Floats, out: Floats) 
             laws[sooner, count] = tail * laws[later, count] + head * laws[later, count + 1]
         out[k] = taken / left
         later, sooner = sooner, later
-    return laws[degree, rank + 1]
+    return laws[degree, 1:]
 
 
 @finite_kernel
-def _tilt(x: Floats, degree: int, rank: int) -> tuple[float, float]:
+def _tilt(x: Floats, top: Floats, degree: int, rank: int) -> tuple[float, float]:
     """A shift that makes `rank` heads likely, and how far the top fields were lowered for it."""
     spread, mean = 0.0, x[:degree].sum() / degree
     for k in range(degree):
         spread += abs(x[k] - mean) + 1.0
     if spread < 600.0:  # No outcome is unlikely enough to underflow.
         return mean, 0.0
-    last_in = select(x, degree, rank)
-    first_out = select(x, degree, rank + 1)
+    last_in, first_out = select(top, len(top), rank), select(top, len(top), rank + 1)
     squeeze = max(last_in - first_out - _WIDEST_GAP, 0.0)
     if squeeze > 0:
         for k in range(degree):

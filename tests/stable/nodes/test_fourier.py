@@ -22,3 +22,16 @@ def test_large_nodes_agree_with_the_plain_recursion(degree, rank, spread):
         others = np.delete(fields, edge)
         truth = log_symmetric(others, rank - 1) - log_symmetric(others, rank)
         assert messages[edge] == pytest.approx(truth, abs=1e-10)
+
+
+@pytest.mark.parametrize("leaders", [0, 2, 3, 4, 6])
+@pytest.mark.parametrize(("spread", "lead"), [(0, 40), (3, 5), (1, 900), (60, 0)])
+def test_few_choices_among_many_edges_lose_no_digits(leaders, spread, lead):
+    fields = spread * np.random.default_rng(0).normal(size=150)
+    fields[-1 : -1 - leaders : -1] += lead
+    messages, log_p = bo.Cardinality(range(150), 3).messages(fields)
+    assert log_p[0] == pytest.approx(log_symmetric(fields, 3), rel=1e-13)
+    for edge in np.argsort(-fields)[[*range(9), -1]]:
+        others = np.delete(fields, edge)
+        truth = log_symmetric(others, 2) - log_symmetric(others, 3)
+        assert messages[edge] == pytest.approx(truth, abs=1e-10)
