@@ -9,6 +9,7 @@ from betheopt.foundations.kernels import finite_kernel, kernel
 from betheopt.foundations.settings import Settings
 from betheopt.foundations.simd import from_ordinal, log
 from betheopt.stable.messages.certificate import (
+    AGREEMENT,
     TERM_ERROR,
     Bracket,
     assess,
@@ -38,7 +39,6 @@ from betheopt.stable.messages.sweeps import (
 from betheopt.stable.nodes.cardinality import THREADED_WORK
 from betheopt.stable.nodes.side import Batch
 from betheopt.stable.presolve.core import StableCore
-from betheopt.stable.presolve.recentring import HOPELESS
 
 NEWTON_COST = 600.0  # sweeps
 SWEEP_LIMIT = 10_000
@@ -226,19 +226,21 @@ def _solve_one(
     theta, next_m, m, n = np.empty(len(w)), out[0], out[1], out[2]
     rows, cols = np.empty((3, len(empty_rows))), np.empty((3, len(empty_columns)))
     exponentiate(starts, empty_rows, empty_columns, w, theta, rows, cols)
-    summary[DISTANCE] = np.inf
+    summary[DISTANCE], is_near = np.inf, is_warm
     if not (is_warm or len(columns)) and len(empty_columns) >= _MANY_COLUMNS:
-        scale(theta, m, rows, cols)
+        is_near = scale(theta, m, rows, cols)
     elif not is_warm:
         m[:] = 1.0
     elif not from_logs(m, w, 0.5):
         return
     run, scales = compiled_first_run(budget), 0.0
+    if is_near:  # The start may be the answer already.
+        run = SweepRun(1, run.damping, run.goal, run.sweeps, run.distance)
     for row in range(len(empty_rows)):
-        scales += abs(rows[2, row])
+        scales = max(scales, abs(rows[2, row]))
     while run.length:
         count = 0  # Rows of huge constants must be recentred, whatever the sweeps would find.
-        if scales < HOPELESS:
+        if scales * TERM_ERROR < AGREEMENT:
             count = run_sweeps(starts, columns, theta, m, n, next_m, rows, cols, *run[:3])
         if count <= 0:
             summary[DISTANCE] = np.inf
@@ -270,12 +272,11 @@ def _assess(
     edge_terms, excess, penalty, worst, floor = 0.0, 0.0, 0.0, 0, len(m) ** -0.5
     for e in range(len(m)):
         left, right = theta[e] * n[e] * m[e], theta[e] * n[e] * next_m[e]
-        difference = abs(left - right) / (1 + right)
-        residual = difference / (1 + left)
+        residual = abs(left - right) / ((1 + left) * (1 + right))
         edge_terms += log(1 + left)
         excess += residual if right > left else residual * left
         penalty += residual * (1 + abs(bits(next_m[e]) - bits(m[e])) * ORDINAL_UNIT)
-        worst = max(worst, bits(difference / (left + floor * (1 + left))))
+        worst = max(worst, bits(residual * (1 + left) / (left + floor * (1 + left))))
     value, noise = value - edge_terms + constant, TERM_ERROR * (size + edge_terms)
     return value - penalty - noise, value + excess + noise, -value, from_ordinal(worst), noise
 

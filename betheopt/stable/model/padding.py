@@ -58,12 +58,8 @@ def recentred(original: "StableModel") -> Recentred | None:
         is_pinned |= np.isin(side.owner, nodes[flow[own] & ~is_live[own]])
         changed.append(side.with_empty(log_empty))
     logs = np.where(is_pinned & ~chosen, -np.inf, reduction.extend(scores[:size], 0.0, 0.0))
-    fields: dict[str, object] = {
-        "all_weights": None,
-        "all_log_weights": logs,
-        "forced": is_pinned & chosen,
-    }
-    fields |= {"left": changed[0], "right": changed[1]}
+    fields = {"all_weights": None, "all_log_weights": logs, "left": changed[0], "right": changed[1]}
+    fields |= {"forced": is_pinned & chosen, "excluded": is_pinned & ~chosen}
     model = original.replaced(recentred=None, residual=None, **fields)
     terms = np.append(_log_terms(original, chosen), -_log_terms(model, chosen))
     return Recentred(model, math.fsum(terms), reduction.extend(skew[:size], 0.0, 0.0))

@@ -69,6 +69,8 @@ class Side:
     @cached_property
     def owner(self) -> Ints:
         """The node that each edge belongs to."""
+        if self.is_in_order:
+            return owners(self.starts)
         owner = np.empty(self.size, np.int64)
         owner[self.edges] = owners(self.starts)
         return owner

@@ -98,14 +98,12 @@ def flow_minors(
 
     An edge is free if it lies on a cycle. `rows` and `columns` give each edge's two nodes.
     """
-    lefts, taken = len(left.ranks), np.zeros(len(left.ranks) + len(right.ranks), np.int64)
-    for edge in range(len(base)):
-        if base[edge]:
-            taken[rows[edge]] += 1
-            taken[lefts + columns[edge]] += 1
-    labels = _strong_components(left, right, rows, columns, base, pinned, taken)
+    lefts, labels = len(left.ranks), _strong_components(left, right, rows, columns, base, pinned)
     numbers, free, count = np.empty(len(base), np.int32), np.empty(len(base), np.int64), 0
-    for edge in range(len(base)):
+    is_in_order = (left.edges[1:] > left.edges[:-1]).all()
+    if is_in_order and (labels[:-1] == labels[0]).all() and not pinned.any():
+        free, count = left.edges, len(base)  # A dense matrix then touches no fresh memory.
+    for edge in range(count, len(base)):
         is_free = not pinned[edge] and labels[rows[edge]] == labels[lefts + columns[edge]]
         numbers[edge], free[count] = count if is_free else -1, edge
         count += is_free
@@ -131,7 +129,7 @@ def _minor(
         else:
             for edge in own:
                 is_idle &= not base[edge]
-                if numbers[edge] >= 0:
+                if is_whole or numbers[edge] >= 0:
                     if not is_whole:
                         kept_edges[place] = numbers[edge]
                     place, rank = place + 1, rank + base[edge]
@@ -147,15 +145,25 @@ def _minor(
 
 @kernel
 def _strong_components(
-    left: Batch, right: Batch, rows: Ints, columns: Ints, base: Mask, pinned: Mask, taken: Ints
+    left: Batch, right: Batch, rows: Ints, columns: Ints, base: Mask, pinned: Mask
 ) -> Ints:
     """Tarjan's algorithm. Each component is labelled by its first vertex."""
-    lefts, outside = len(left.ranks), len(taken)
+    lefts, outside = len(left.ranks), len(left.ranks) + len(right.ranks)
+    taken, loads = np.flatnonzero(base), np.zeros(outside, np.int64)
+    for edge in taken:
+        loads[rows[edge]] += 1
+        loads[lefts + columns[edge]] += 1
+    # Only the edges that are taken lead out of a right node.
+    back, back_starts = np.empty_like(taken), np.zeros(len(right.starts), np.int64)
+    back_starts[:-1], back_starts[-1] = loads[lefts:].cumsum(), len(taken)
+    for edge in taken:
+        back_starts[columns[edge]] -= 1
+        back[back_starts[columns[edge]]] = edge
     # An at-most-one node has an arc to the outside, or else from it.
     to_outside, from_outside = np.zeros(outside, np.bool_), np.zeros(outside, np.bool_)
     for node in range(outside):
         if (left.log_empty[node] if node < lefts else right.log_empty[node - lefts]) > -np.inf:
-            to_outside[node] = (taken[node] > 0) == (node < lefts)
+            to_outside[node] = (loads[node] > 0) == (node < lefts)
             from_outside[node] = not to_outside[node]
     state = np.zeros((6, outside + 1), np.int64)
     labels, times, lows = state[0], state[1], state[2]
@@ -170,7 +178,7 @@ def _strong_components(
                 clock, waiting[count], count = clock + 1, vertex, count + 1
                 times[vertex] = lows[vertex] = clock
             is_left, child = vertex < lefts, -1
-            edges, starts = (left.edges, left.starts) if is_left else (right.edges, right.starts)
+            edges, starts = (left.edges, left.starts) if is_left else (back, back_starts)
             node = vertex if is_left else vertex - lefts
             first = 0 if vertex == outside else starts[node]
             degree = outside - 1 if vertex == outside else starts[node + 1] - first

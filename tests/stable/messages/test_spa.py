@@ -201,7 +201,7 @@ def test_a_huge_constant_on_a_row_costs_no_digits(constant):
         padded.covariance @ np.eye(36), plain.covariance @ np.eye(36), atol=1e-7
     )
     assert padded.node_beliefs("left", 5) == pytest.approx(plain.node_beliefs("left", 5))
-    assert steps(bo.spa(padded.model, warm_start=padded)) <= 3
+    assert steps(bo.spa(padded.model, warm_start=padded)) < 3
 
 
 def test_the_tolerance_is_relative_to_the_value_before_recentring():

@@ -12,6 +12,7 @@ import numpy as np
 from betheopt.foundations.arrays import Floats, Ints
 from betheopt.foundations.kernels import finite_kernel, inline_kernel, kernel
 from betheopt.foundations.simd import exp, from_ordinal, log, ordinal
+from betheopt.stable.messages.certificate import AGREEMENT
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.presolve.core import StableCore
 
@@ -112,11 +113,12 @@ def to_logs(x: Floats, w: Floats, share: float) -> None:
 
 
 @finite_kernel
-def scale(theta: Floats, m: Floats, rows: Floats, cols: Floats) -> None:
+def scale(theta: Floats, m: Floats, rows: Floats, cols: Floats) -> bool:
     """First messages for a dense matrix, by Sinkhorn's scaling for as long as that is fast.
 
     At the minimum β (1 - β) = θ r c and m = c / (1 - β), with factors r for the rows and c for the
     columns. Where beliefs are small, a series gives them from the factors, at a fifth of a sweep.
+    Returns whether they may be final: the scaling has ended, and the series' next term is tiny.
     """
     width, change, last = cols.shape[1], 1e9, 1e18
     r, c, beta, sums = np.full(rows.shape[1], 1 / width), np.ones(width), cols[1], cols[2]
@@ -135,10 +137,13 @@ def scale(theta: Floats, m: Floats, rows: Floats, cols: Floats) -> None:
         last, change = change, 0.0
         for k in range(width):
             c[k], change = c[k] / sums[k], max(change, abs(sums[k] - 1))
+    highest = 0
     for row in range(len(r)):
         for k in range(width):
-            e = np.uint64(row * width + k)
-            m[e] = c[k] * _inverse_complement(theta[e] * r[row] * c[k])
+            x = theta[np.uint64(row * width + k)] * r[row] * c[k]
+            m[np.uint64(row * width + k)] = c[k] * _inverse_complement(x)
+            highest = max(highest, bits(x))
+    return change <= _SCALED and 42 * from_ordinal(highest) ** 5 < AGREEMENT
 
 
 @inline_kernel
