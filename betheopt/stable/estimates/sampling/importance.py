@@ -66,7 +66,7 @@ def _without_small_parts(model: StableModel) -> tuple[StableModel, float]:
             small = (sizes <= limit)[reduction.parts]
             with suppress(TooLargeError, ConvergenceError):
                 # Logarithms alone spare `exact` the count in whole numbers.
-                counted = held(model, ~small).with_weights(log_weights=model.log_weights)
+                counted = held(model, ~small).replaced(all_weights=None)
                 log_z = exact(counted, max_seconds=_SECONDS).log_z
                 log_base = sum(side.log_values(base).sum() for side in sides)
                 log_base += model.all_log_weights[base].sum()
