@@ -166,9 +166,11 @@ def _trial(proposal: Proposal, job: Job, rng: np.random.Generator) -> _Rehearsal
     cost, lanes = proposal.cost, proposal.lanes
     if proposal.is_exact:
         return _Rehearsal(proposal, 0.0, True, job.scale * job.floor * cost, 0.0)
-    size = int(np.clip(_TRIAL_WORK[1] / cost, max(_TRIAL_SIZE[0], lanes / 2), _TRIAL_SIZE[1]))
+    size = min(_TRIAL_WORK[1] / cost, job.fewest / 4)  # A small job gets a small trial.
+    size = int(np.clip(size, max(_TRIAL_SIZE[0], lanes / 2), _TRIAL_SIZE[1]))
     size = min(size, _largest_island(proposal))
-    seeds = rng.integers(2**63, size=int(np.clip(_TRIAL_WORK[0] / (size * cost), 1, 8)))
+    count = int(np.clip(min(_TRIAL_WORK[0] / (size * cost), job.fewest / 100), 1, 8))
+    seeds = rng.integers(2**63, size=count)
     variances = _run(proposal, seeds, size, lambda islands: islands.variance, False)
     variance = max(float(np.concatenate(variances).mean()), 0.0)
     work = job.scale * (variance + job.floor) * cost

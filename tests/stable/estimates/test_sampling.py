@@ -139,6 +139,14 @@ def test_many_small_parts_are_counted():
     assert bo.sample(model, 200, rng=0).ess > 80
 
 
+def test_counted_parts_keep_the_weights_that_recentring_gives_to_hidden_edges():
+    block, ranges = 5000 + np.array([[0.3, -1.0], [0.5, 0.1]]), {"rows": (1, 2), "cols": (1, 3)}
+    logs = np.where(np.kron(np.eye(60), np.ones((2, 2))), np.tile(block, (60, 60)), -np.inf)
+    truth = 60 * bo.exact(bo.models.assignment(log_weights=block, **ranges)).log_z
+    result = bo.estimate(bo.models.assignment(log_weights=logs, **ranges))
+    assert result.log_z == pytest.approx(truth, abs=1e-6)
+
+
 def test_a_large_part_among_many_small_ones_is_sampled():
     matrix, log_z = small_blocks(1000)
     model = bo.models.permanent(sp.block_diag([sp.coo_array(matrix), 2 * (1 - np.eye(30)), [[7]]]))

@@ -25,8 +25,9 @@ from betheopt.foundations.progress import progress
 # With 15 degrees of freedom, 6% of the errors exceed two standard errors. Draws need no error bar.
 _ESTIMATING_CHAINS, _DRAWING_CHAINS = 16, 8
 _NOISES = 0.5, 3.0, 1.0, 2.0  # standard deviations; Gumbel's, of 1.3, gives one node its own law
-_AGREED = 0.04  # a variance between the chains' means; one chain in 16 that is stuck gives 0.06
+_AGREED, _STUCK = 0.04, 1 / 16  # variances of the chains' means; one stuck in 16 gives the second
 _FIRST_SWEEPS = 32
+_CHUNK_SWEEPS = 8  # In fewer, some chains end early, and the rest cannot overlap waits for memory.
 _SPACING = 2.5  # autocorrelation times between draws, which leave a correlation of a few percent
 _BURN_IN_SWEEPS = 2048  # However large the model, chains get so long to agree.
 _MOST_SWEEPS = 2**32 - 1  # that a count can hold
@@ -84,7 +85,8 @@ class _Chains(NamedTuple):
         The states are counted, unless `record(chains, first sweep, their states)` takes them.
         """
         walk, count, width = self.walk, *self.states.shape
-        chunk, group = 2 + int(_CHUNK_WORK / self.work(1)), math.ceil(count / kernels.THREADS)
+        chunk = _CHUNK_SWEEPS + int(_CHUNK_WORK / self.work(1))
+        group = math.ceil(count / kernels.THREADS)
         longest, steps = _LONGEST[0] * walk.steps + int(_LONGEST[1] / walk.cost), 0
 
         def run_group(chunks: range, first: int) -> int:
@@ -175,7 +177,8 @@ def _burnt_in(
 ) -> tuple[_Chains, int, tuple[Floats, Floats]]:
     """Chains that agree over their latest sweeps, how many those are, and their `_moments`.
 
-    That run is as long as all the earlier ones together, which are discarded.
+    That run is as long as all the earlier ones together, which are discarded. The worst of many
+    cells often misses narrowly by chance, and then the run is extended, to at most twice that.
     """
     streams = rng.integers(2**64, size=(count, 16), dtype=np.uint64)  # a cache line or two apart
     counts = np.zeros((count, len(walk.edges)), np.uint32)
@@ -184,8 +187,13 @@ def _burnt_in(
     while sweeps <= _BURN_IN_SWEEPS or not chains.is_hopeless(2 * sweeps, _BURN_IN_WORK):
         counts[:] = 0
         shortfall = count * sweeps * walk.steps / chains.run(sweeps)
-        if sweeps >= _FIRST_SWEEPS and (moments := _moments(counts, sweeps))[1].max() <= _AGREED:
-            return chains, sweeps, moments
+        if (kept := sweeps) >= _FIRST_SWEEPS:
+            moments = _moments(counts, kept)
+            while _AGREED < moments[1].max() < _STUCK and kept < 2 * sweeps:
+                chains.run(sweeps // 4)
+                moments = _moments(counts, kept := kept + sweeps // 4)
+            if moments[1].max() <= _AGREED:
+                return chains, kept, moments
         # A few cycles say little about the long ones, so their number grows by stages.
         chains = chains._replace(cycles=math.ceil(chains.cycles * min(shortfall, 16)))
         sweeps *= 2 if shortfall < 16 else 1

@@ -125,8 +125,10 @@ def walk_on(model: StableModel, rng: np.random.Generator) -> Walk:
 def chain_work(model: StableModel, size: float) -> float:
     """Roughly the nanoseconds that the chain takes for so many independent draws."""
     left, right = model.reduction.left, model.reduction.right
-    step = 10 if left.flat and right.flat else 1000
-    return 100 * left.size + (1000 + 5 * size) * float(left.ranks.sum()) * step + 5000 * size
+    rank = max(side.ranks.max(initial=0) for side in (left, right))
+    step = 10 if left.flat and right.flat else 1000 + 150 * float(rank)
+    setup = left.size * (1500 if np.diff(model.core.log_weights).any() else 100)  # for scaling
+    return setup + (1000 + 5 * size) * float(left.ranks.sum()) * step + 5000 * size
 
 
 def held(model: StableModel, marks: Mask) -> StableModel:

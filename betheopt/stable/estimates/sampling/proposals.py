@@ -104,9 +104,10 @@ def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:
     """Next comes the node whose neighbours have been used the most, before it runs out of them."""
     overlaps = sp.csr_array((links / (links.sum(axis=0) + 1e-100)) @ links.T)
     priorities, urgency = np.empty(len(totals), np.int64), np.zeros(len(totals))
+    gains, starts = overlaps.data / totals[overlaps.indices], overlaps.indptr.tolist()
     for turn in range(len(totals)):
         priorities[node], urgency[node] = turn, -np.inf
-        row = slice(overlaps.indptr[node], overlaps.indptr[node + 1])
-        urgency[overlaps.indices[row]] += overlaps.data[row] / totals[overlaps.indices[row]]
-        node = int(np.argmax(urgency.round(6)))  # Round-off must not break a tie.
+        row = slice(starts[node], starts[node + 1])
+        urgency[overlaps.indices[row]] += gains[row]
+        node = int(urgency.round(6).argmax())  # Round-off must not break a tie.
     return priorities

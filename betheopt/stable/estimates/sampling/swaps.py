@@ -25,10 +25,10 @@ def swap_walk(core: StableCore, rng: np.random.Generator) -> Walk | None:
 
     def start(noise: Floats) -> Ints:
         """In any order, the columns may each take the rows that need the most (Gale and Ryser)."""
-        needs, rows = left.ranks + np.tanh(noise[width:]) / 3, {}
-        for column in np.argsort(noise[:width]):
-            rows[column] = np.argpartition(-needs, rank := right.ranks[column])[:rank]
-            needs[rows[column]] -= 1
+        surplus, rows, ranks = np.tanh(noise[width:]) / 3 - left.ranks, {}, right.ranks.tolist()
+        for column in np.argsort(noise[:width]).tolist():
+            rows[column] = surplus.argpartition(ranks[column])[: ranks[column]].copy()
+            surplus[rows[column]] += 1
         return width * np.concatenate([rows[column] for column in range(width)]) + columns
 
     def run(trail: Ints, streams: Ints, cycles: int, longest: int) -> int:
