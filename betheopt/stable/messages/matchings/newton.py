@@ -33,6 +33,7 @@ _LAST_STEPS = 30  # the most that a part may take once its barrier has come down
 _TO_BOUNDARY = 0.99
 _DEPTH = 20.0  # An edge this far below its row's best has a belief below `AGREEMENT`.
 _REACH = 45.0  # It leaves the prices room to move.
+_NEARLY_ALL = 0.9  # of the edges. The rest cost less than the risk of starting again.
 
 
 def minimise(point: Point, limit: int) -> tuple[Floats, int]:
@@ -69,6 +70,7 @@ def minimise(point: Point, limit: int) -> tuple[Floats, int]:
             point, reach = Point.across(core, path.fields()), 1.5 * reach
         else:  # The set may hold no configuration, and then its prices mean nothing.
             reach = max(3 * reach, 2 * depths[~inside].min())
+            inside |= np.mean(depths < reach) > _NEARLY_ALL
 
 
 class _Path:
