@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from betheopt.foundations.clock import timed
 from betheopt.foundations.errors import ModelError
@@ -206,7 +206,8 @@ def sample(
     if model.kind is Kind.STABLE:
         import betheopt.stable.estimates.sampling as stable
 
-        if getattr(bethe, "is_constrained", False):
+        found: Any = bethe  # A pickled result has lost its problem; an empty list binds nothing.
+        if getattr(found, "is_constrained", False) and getattr(found.problem, "constraints", True):
             raise ModelError(
                 "bethe was found under constraints, which the model's samples would not obey; "
                 "bo.polytope.lottery(model, bethe.marginals, size) draws with those marginals"

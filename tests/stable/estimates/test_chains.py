@@ -204,6 +204,8 @@ def test_a_constrained_result_is_not_ignored():
     capped = bo.solve(model, constraints=lambda beta: [beta <= 0.5])
     with pytest.raises(bo.ModelError, match=r"bo\.polytope\.lottery"):
         bo.sample(model, 10, bethe=capped)
+    free = bo.solve(model, constraints=lambda beta: [])
+    assert bo.sample(model, 10, bethe=free).ess > 5
 
 
 def test_a_table_that_is_no_matroid_is_counted():
