@@ -228,3 +228,12 @@ def test_a_table_that_is_no_matroid_is_counted():
 def test_bad_input(call, text):
     with pytest.raises(bo.ModelError, match=text):
         call()
+
+
+def test_a_rare_edge_that_is_seldom_visited_has_an_honest_error():
+    edges = [(0, 4), (0, 1), (1, 3), (1, 2), (1, 4), (2, 3), (2, 4), (3, 4)]
+    logs = [107, 70, 70.5, 74.5, 110, 224, -61, 5]
+    model = bo.models.rainbow_spanning_trees(edges, [5, 0, 3, 0, 1, 2, 0, 3], np.exp(logs))
+    runs = [bo.true_marginals(model, 0.02, seed, method="chain") for seed in range(200)]
+    errors = [(run.edge_marginals[2] - 1 / (1 + math.exp(4))) / run.edge_stderr[2] for run in runs]
+    assert np.mean(np.abs(errors) > 2) <= 0.1

@@ -133,8 +133,11 @@ def estimates(
         # The effective sample size is that of the worst cell, had it been a fair coin. A cell that
         # was never held may still have a chance of one in so many.
         effective = count / max(4 * variances.max(), 1 / sweeps)
-        yield means, np.sqrt(variances / count + effective**-2), 1 / effective
-        worst = 0.25 / effective + effective**-2
+        # Few visits understate a rare cell's variance. Wilson's interval allows for two more.
+        visit = variances / np.maximum(count * means * (1 - means), 1 / sweeps)
+        squares = variances / count + (2 * np.maximum(visit, 1 / effective)) ** 2
+        yield means, np.sqrt(squares), 2 / effective
+        worst = max(0.25 / effective + 4 / effective**2, squares.max())
         needed = sweeps * max(worst / atol**2, variances.max() / _AGREED)
         if needed <= sweeps:
             return
