@@ -179,10 +179,10 @@ def _attempts(
     if solver in (None, cp.CLARABEL):
         # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
         # Only the last digits need each linear solve refined.
-        first = within(cp.CLARABEL) | {"max_step_fraction": 0.95}
+        first = within(cp.CLARABEL) | {"max_step_fraction": 0.9}
         yield cp.CLARABEL, first | {"iterative_refinement_enable": accuracy <= 1e-8}, None
         # Equilibration is misled by cones of very unequal weights.
-        yield cp.CLARABEL, first | {"max_step_fraction": 0.9, "equilibrate_enable": False}, None
+        yield cp.CLARABEL, first | {"equilibrate_enable": False}, None
         yield cp.CLARABEL, first | {"max_step_fraction": 0.8, "min_switch_step_length": 0.3}, None
     if solver in (None, cp.SCS):
         yield cp.SCS, within(cp.SCS) | {"linear_solver": "qdldl", "max_iters": 10_000}, start
