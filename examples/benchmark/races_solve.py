@@ -129,7 +129,8 @@ def repriced_spa(logs):
 
 def conference_draw(logs):
     model = reviews(logs, (0, 6))
-    return bo.polytope.lottery(model, bo.solve(model, constraints=at_most_half).marginals, 1, 0)
+    beta = bo.solve(model, constraints=at_most_half).marginals
+    return bo.polytope.lottery(model, beta, 1)[0].sum()
 
 
 def capped_races():
