@@ -27,7 +27,7 @@ _LEAST = 1e-12  # of a rounded entry or a first message
 _STALENESS = 5.0  # the forecast variance that stale messages may add
 _LEAK = 3.0  # over the number of undecided columns
 _TINY, _HUGE = np.float32(1e-25), np.float32(1e12)  # the range of a message
-_LANES = 32  # Loops over particles are quickest when this divides their length.
+_VECTOR, _LANES = 8, 64  # particles in one vector instruction, and in a loop at full speed
 
 
 class OrderedRows(NamedTuple):
@@ -115,7 +115,7 @@ def matching_proposal(
     sweeps = work[np.setdiff1d(blocks, ends)]
 
     def run(seeds: Ints, size: int, *islands: Floats) -> None:
-        for first in range(0, len(seeds), group := max(2 * _LANES // size, 1)):
+        for first in range(0, len(seeds), group := max(_LANES // size, 1)):
             own = slice(first, first + group)
             _match_islands(rows, seeds[own], size, *(field[own] for field in islands))
 
@@ -125,7 +125,7 @@ def matching_proposal(
         memory=int(8 * sweeps.max(initial=0) + 16 * len(closing)),
         log_scale=float(core.log_constant + row_scales.sum() + column_scales.sum()),
         parts=parts.total,
-        lanes=2 * _LANES,
+        lanes=_LANES,
     )
     return proposal, order
 
@@ -184,7 +184,7 @@ def _match_islands(
 ) -> None:
     """Run islands of `size` particles side by side, and fill in the fields of `Islands`."""
     count, width = len(rows.starts) - 1, rows.closed[-1]
-    lanes, swept, widest = -(-len(seeds) * size // _LANES) * _LANES, 0, 0
+    lanes, swept, widest = -(-len(seeds) * size // _VECTOR) * _VECTOR, 0, 0
     for part in range(len(rows.parts) - 1):
         for block in range(rows.parts[part] + 1, rows.parts[part + 1]):
             first = rows.starts[rows.blocks[block]]
@@ -314,33 +314,34 @@ def _start_messages(rows: OrderedRows, state: Particles, first: int, end: int) -
             state.totals[column, p] += message
 
 
-@kernel
+@partial(kernel, fastmath={"nnan"})  # Clipped messages are never NaN. Round-off is unchanged.
 def _sweep(rows: OrderedRows, state: Particles, first: int, end: int, block: int) -> None:
     """Update the messages of the rows from `first` to `end`, the forecasts and the block's odds.
 
-    The sweep runs backwards, so that a column's new total so far is that of the later rows.
+    The sweep runs backwards, so that a column's new total so far is that of the later rows. Indices
+    are unsigned to spare numba its test for negative ones.
     """
     free, totals, messages, forecasts = state.free, state.totals, state.messages, state.forecasts
     forecasts[:], lanes, one = 0.0, len(forecasts), np.float32(1)
     if first == end:
         return
     base, keep = rows.starts[end] - len(messages), one - rows.leaks[block]
-    low, high = rows.closed[first], rows.closed[end]
+    low, high, columns, weights = rows.closed[first], rows.closed[end], rows.columns, rows.weights
     later = np.empty((high - low, lanes), np.float32)
-    for column in range(low, high):
-        later[column - low] = rows.misses[len(rows.starts) - 1 + column]
+    for j in range(low, high):
+        later[j - low] = rows.misses[len(rows.starts) - 1 + j]
     sums, links, product = np.empty(lanes, np.float32), np.empty(lanes, np.float32), np.ones(lanes)
     for row in range(end - 1, first - 1, -1):
         for p in range(lanes):
             sums[p], links[p] = rows.misses[row] + _TINY, one
         for e in range(rows.starts[row], rows.starts[row + 1]):
-            column, weight, k = rows.columns[e], rows.weights[e], e - base
+            column, weight, k = np.uint64(columns[e]), weights[e], np.uint64(e - base)
             for p in range(lanes):
                 others = max(totals[column, p] - keep * messages[k, p], _TINY)
                 messages[k, p] = min(free[column, p] * weight / others, _HUGE)
                 sums[p] += messages[k, p]
         for e in range(rows.starts[row], rows.starts[row + 1]):
-            column, weight, k = rows.columns[e] - low, rows.weights[e], e - base
+            column, weight, k = np.uint64(columns[e] - low), weights[e], np.uint64(e - base)
             if row < rows.blocks[block + 1]:
                 place = e - rows.starts[first]
                 for p in range(lanes):
@@ -354,12 +355,12 @@ def _sweep(rows: OrderedRows, state: Particles, first: int, end: int, block: int
             product[p] *= sums[p] / links[p]
         if (row - first) % 8 == 0:
             _fold(product, forecasts)
-    for column in range(low, high):
+    for j in range(low, high):
         for p in range(lanes):
-            totals[column, p] = later[column - low, p]
+            totals[j, p] = later[j - low, p]
         for p in range(lanes):
-            product[p] *= totals[column, p] if free[column, p] else one
-        if (high - 1 - column) % 8 == 0:
+            product[p] *= totals[j, p] if free[j, p] else one
+        if (high - 1 - j) % 8 == 0:
             _fold(product, forecasts)
 
 

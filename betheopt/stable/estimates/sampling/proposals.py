@@ -102,12 +102,14 @@ def _priorities(guide: Point, leader: int) -> Ints:
 
 def _by_urgency(links: sp.csr_array, totals: Floats, node: int) -> Ints:
     """Next comes the node whose neighbours have been used the most, before it runs out of them."""
-    overlaps = sp.csr_array((links / (links.sum(axis=0) + 1e-100)) @ links.T)
+    shares = links.data / (np.bincount(links.indices, links.data)[links.indices] + 1e-100)
+    overlaps = sp.csr_array((shares, links.indices, links.indptr), links.shape) @ links.T
     priorities, urgency = np.empty(len(totals), np.int64), np.zeros(len(totals))
-    gains, starts = overlaps.data / totals[overlaps.indices], overlaps.indptr.tolist()
+    others, starts = overlaps.indices.astype(np.intp), overlaps.indptr.tolist()
+    gains = np.rint(1e6 * overlaps.data / totals[others])  # Round-off must not break a tie.
     for turn in range(len(totals)):
         priorities[node], urgency[node] = turn, -np.inf
         row = slice(starts[node], starts[node + 1])
-        urgency[overlaps.indices[row]] += gains[row]
-        node = int(urgency.round(6).argmax())  # Round-off must not break a tie.
+        urgency[others[row]] += gains[row]
+        node = int(urgency.argmax())
     return priorities

@@ -22,23 +22,23 @@ _HIDDEN_SHARE = 0.25  # for cycles that are tighter than a node's variance sugge
 def tempered(point: Point) -> Point:
     """The fixed point of u + v = w + (1 - κ) logit β, roughly, for stable nodes."""
     core, responses = point.core, [point.left, point.right]
-    sides = core.left, core.right
+    sides, logits = (core.left, core.right), [own.logits for own in responses]
     plain = np.logical_and(*(side.counters[side.owner] for side in sides))
     floor = np.where(plain, 0.0, _HIDDEN_SHARE)
     # Parallel edges make a cycle of half the length, so each must resist twice as much.
     doubling = 1 + np.isin(core.left.owner, has_twin(core.left.owner, core.right.owner))
     for _ in range(_SWEEPS):
         check_time()
-        shares = [variance_shares(s, r.logits) for s, r in zip(sides, responses, strict=True)]
-        kappa = np.maximum(doubling * np.minimum(np.minimum(*shares), 0.5), floor)
-        error = 0.0
+        shares = map(variance_shares, sides, logits)
+        kappa, error = np.maximum(doubling * np.minimum(np.minimum(*shares), 0.5), floor), 0.0
         for side in (0, 1):
             own, heard = responses[side], responses[1 - side]
             change = core.log_weights + heard.messages - own.fields
             # With one side's logits alone, κ = 1 would never make the two agree.
-            change -= kappa * (heard.logits + own.logits) / 2
+            change -= kappa * (logits[0] + logits[1]) / 2
             responses[side] = Response.of(sides[side], own.fields + (1 - _DAMPING) * change)
-            error = max(error, (np.abs(change) / (1 + np.abs(heard.logits))).max())
+            logits[side] = responses[side].logits
+            error = max(error, (np.abs(change) / (1 + np.abs(logits[1 - side]))).max())
         if error < _SETTLED:
             break
     return Point(core, *responses)
