@@ -17,6 +17,7 @@ from betheopt.foundations.kernels import finite_kernel, inline_kernel
 from betheopt.foundations.simd import argmax, exp, log
 from betheopt.stable.messages.certificate import TERM_ERROR
 from betheopt.stable.presolve.core import StableCore
+from betheopt.stable.presolve.negligible import DEPTH
 
 _SURELY_EMPTY = 100.0  # A row whose empty score leads by more is empty, to far below round-off.
 _ROOT_STEPS = 50
@@ -51,16 +52,21 @@ def _row_maxima(
             e = np.uint64(own[k])
             r[k] = w[e] - prices[np.uint64(columns[e])]
         leader, top = argmax(r, len(r))
-        for k in range(len(own)):
+        r[leader], count = r[0], 1
+        for k in range(1, len(own)):
+            if r[k] - top > -DEPTH:  # Any other edge adds less than its allowance for round-off.
+                r[count], count = r[k], count + 1
+        r = r[:count]
+        for k in range(count):
             r[k] = exp(r[k] - top)
-        r[leader] = 0.0
+        r[0] = 0.0
         second, runner_up = argmax(r, len(r))
         r[second] = 0.0
         excess = max(log_empty[row] + 1 - top - _SURELY_EMPTY, 0.0)
         empty = exp(min(log_empty[row] + 1 - top, _SURELY_EMPTY))
         t = _leading_belief(r, runner_up, empty)
         r[second], value = runner_up, top + excess - np.log(t) - empty * t * (1 - t)
-        for k in range(len(own)):
+        for k in range(count):
             value += log(_complement(r[k], t))
         values[row] = value
     return values

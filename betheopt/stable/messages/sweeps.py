@@ -58,7 +58,7 @@ def next_run(budget: Budget, last: SweepRun, count: int, distance: float) -> Swe
     sweeps, rate = last.sweeps + count, (last.distance - distance) / count
     # The first sweeps say little of the rate, so they get a tenth of the patience on trust.
     left = budget.patience - sweeps
-    is_stalled = sweeps > budget.patience / 10 and not distance <= rate * max(left, 0)
+    is_stalled = sweeps >= budget.patience / 10 and not distance <= rate * max(left, 0)
     length = min(max(sweeps // 3, RUN), 4 * RUN, budget.limit - sweeps)
     damping = DAMPING if rate < DAMPING else last.damping  # It would slow faster sweeps down.
     goal = last.goal / 10 if count < last.length else last.goal

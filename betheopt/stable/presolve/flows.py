@@ -29,27 +29,28 @@ def fill(
     """
     edges, starts, ranks, log_empty = left
     chosen, unmet, is_valid, widest = forced.copy(), right.ranks.copy(), True, 0
-    for edge in range(len(edges)):
-        if forced[edge]:
-            unmet[columns[edge]] -= 1
-            is_valid &= not forbidden[edge]
+    for edge in np.flatnonzero(forced):
+        unmet[columns[edge]] -= 1
+        is_valid &= not forbidden[edge]
     for row in range(len(ranks)):
         widest = max(widest, starts[row + 1] - starts[row])
-    needs = np.empty(widest)
+    needs, must = np.empty(widest), right.log_empty == -np.inf
     for row in range(len(ranks)):
         own, wanted = edges[starts[row] : starts[row + 1]], ranks[row]
         is_optional = log_empty[row] > -np.inf
-        for k, edge in enumerate(own):
-            wanted -= forced[edge]
-            must = right.log_empty[columns[edge]] == -np.inf
-            usable = (must or not is_optional) and not (forced[edge] or forbidden[edge])
-            needs[k] = unmet[columns[edge]] + must / 2 if usable else 0.0
+        for k in range(len(own)):
+            e = np.uint64(own[k])
+            wanted, place = wanted - forced[e], np.uint64(columns[e])
+            usable = (must[place] or not is_optional) and not (forced[e] or forbidden[e])
+            needs[k] = unmet[place] + must[place] / 2 if usable else 0.0
         if 0 < wanted <= len(own):
             least = select(needs, len(own), wanted)
             for ties in (False, True):
                 for k, edge in enumerate(own):
+                    if not wanted:
+                        break
                     fits = needs[k] == least if ties else needs[k] > least
-                    if fits and wanted and needs[k] > 0 and unmet[columns[edge]] > 0:
+                    if fits and needs[k] > 0 and unmet[columns[edge]] > 0:
                         chosen[edge], wanted = True, wanted - 1
                         unmet[columns[edge]] -= 1
         is_valid &= wanted == 0 or (wanted > 0 and is_optional)
@@ -168,8 +169,7 @@ def _strong_components(
     state = np.zeros((6, outside + 1), np.int64)
     labels, times, lows = state[0], state[1], state[2]
     scanned, path, waiting = state[3], state[4], state[5]
-    labels[:] = -1
-    clock = count = 0
+    clock, count, reachable = 0, 0, outside + to_outside.any()
     for root in range(outside + 1):
         depth, path[0] = -1 if times[root] else 0, root
         while depth >= 0:
@@ -182,28 +182,30 @@ def _strong_components(
             node = vertex if is_left else vertex - lefts
             first = 0 if vertex == outside else starts[node]
             degree = outside - 1 if vertex == outside else starts[node + 1] - first
-            while child < 0 and scanned[vertex] <= degree:
-                k, other = scanned[vertex], -1
-                scanned[vertex] += 1
+            # Each vertex starts at its own place, so a dense graph is seen whole after few arcs.
+            k, low, turn = scanned[vertex], lows[vertex], vertex % max(degree, 1)
+            while child < 0 and k <= degree and (clock < reachable or low > times[waiting[0]]):
+                other = -1
                 if vertex == outside:
                     other = k if from_outside[k] else -1
                 elif k == degree:
                     other = outside if to_outside[vertex] else -1
                 else:
-                    edge = edges[first + k]
-                    if base[edge] != is_left and not pinned[edge]:
-                        other = lefts + columns[edge] if is_left else rows[edge]
-                if other >= 0 and not times[other]:
-                    child = other
-                elif other >= 0 and labels[other] < 0:
-                    lows[vertex] = min(lows[vertex], times[other])
+                    e = np.uint64(edges[first + turn + k - degree * (turn + k >= degree)])
+                    if base[e] != is_left and not pinned[e]:
+                        other = lefts + columns[e] if is_left else rows[e]
+                if other >= 0:
+                    time = times[np.uint64(other)]
+                    child, low = (-1, min(low, time)) if time else (other, low)
+                k += 1
+            scanned[vertex], lows[vertex] = k, low
             if child >= 0:
                 depth += 1
                 path[depth] = child
                 continue
-            while lows[vertex] == times[vertex] and labels[vertex] < 0:
+            while low == times[vertex]:  # A labelled vertex gets a time too late to lower any.
                 count -= 1
-                labels[waiting[count]] = vertex
+                labels[waiting[count]], times[waiting[count]] = vertex, outside + 2
             depth -= 1
             if depth >= 0:
                 lows[path[depth]] = min(lows[path[depth]], lows[vertex])

@@ -58,9 +58,7 @@ class Reduction:
     @cached_property
     def fixed_ones(self) -> Ints:
         """The edges that every configuration takes."""
-        ones = self.base.copy()
-        ones[self.free] = False
-        return ones.nonzero()[0]
+        return np.flatnonzero(self.extend(np.zeros(len(self.free), bool), False, True))
 
     def restrict(self, values: Floats) -> Floats:
         """The free edges' entries of a vector over all the edges."""
@@ -97,7 +95,7 @@ def presolve(matroids: Matroids, guess: Mask | None = None) -> Reduction | Obstr
         reduced = Side([Cardinalities(*minors[0])]), Side([Cardinalities(*minors[1])])
         for side, minor in zip(sides, reduced, strict=True) if len(free) == len(base) else ():
             if len(side.ranks) == len(minor.ranks):
-                minor.owner = side.owner
+                minor.owner, minor.is_in_order = side.owner, side.is_in_order
         return Reduction(*reduced, free, base, logs)
     parts, outside = matroids.parts(base)
     is_free = parts >= 0

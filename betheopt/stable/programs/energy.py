@@ -29,12 +29,11 @@ class Evaluation(NamedTuple):
 
 def tangent_plane(point: Point, beta: Floats) -> float:
     """F at β, if the point's fields fit β; otherwise a little less, by convexity."""
-    value = -point.core.log_weights @ beta - point.core.log_constant
+    value = -(point.core.log_weights * beta).sum() - point.core.log_constant  # `@` wakes threads.
     for response in point.left, point.right:
         logits = response.logits
-        cross_entropy = np.abs(logits) @ np.abs(beta - (logits > 0))
-        cross_entropy += np.log1p(np.exp(-np.abs(logits))).sum()
-        value += response.fields @ beta - response.log_p.sum() + cross_entropy / 2
+        cross_entropy = logits * ((logits > 0) - beta) + np.log1p(np.exp(-np.abs(logits)))
+        value += (response.fields * beta + cross_entropy / 2).sum() - response.log_p.sum()
     return float(value)
 
 

@@ -165,7 +165,7 @@ class SideModel:
         self.x[columns[moves]] = np.exp(log_ones[moves])
         slopes = copies * (response.fields[edges] - (1 - part) * log_ones + part * log_zeros)
         self.gradient = np.bincount(columns[moves], slopes[moves], working.size)
-        self.value = slopes @ np.exp(log_ones) - part * copies @ log_zeros
+        self.value = (slopes * np.exp(log_ones) - part * copies * log_zeros).sum()
         self.value -= counts[nodes] @ response.log_p[nodes]
 
         slacks = self._margins()

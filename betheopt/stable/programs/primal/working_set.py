@@ -202,7 +202,7 @@ def merged(core: StableCore, feasible: Floats) -> WorkingSet | None:
         for _ in range(rounds):  # A sum of hashes identifies a multiset.
             nodes = _hashed(nodes + matrix @ edges)
             edges = _hashed(edges + across @ nodes)
-        last, classes = classes, len(np.unique(edges))
+        last, classes = classes, 1 + int(np.count_nonzero(np.diff(np.sort(edges))))
         if classes > size / 2:
             break
         if classes == last:
