@@ -12,7 +12,6 @@ from scipy.linalg import lapack
 from betheopt.foundations.arrays import Floats, as_array, as_floats, refuse
 from betheopt.foundations.errors import ModelError
 from betheopt.foundations.frames import aligned, canonical, cells_of, is_pandas
-from betheopt.foundations.kernels import one_blas_thread
 from betheopt.foundations.residues import exact_type, exactly
 from betheopt.models.names import Counts, Labels, counts_for, in_order, numbered
 from betheopt.stable.model.layout import EdgeValues, Matrix, Named, refuse_non_array
@@ -121,7 +120,6 @@ def _groups(memberships: list[Any], quotas: Any) -> tuple[list[Any], Any]:
     return listed, numbers[len(labels) :]
 
 
-@one_blas_thread()
 def _factor(kernel: Floats, entries: Any, is_exact: bool, total: int) -> Floats:
     """F of least width with FF' = kernel, by pivoted Cholesky on the kernel's correlations."""
     if kernel.shape[0] != kernel.shape[1]:
@@ -175,7 +173,6 @@ def _can_rotate(rows: Any, is_whole: bool) -> bool:
     return bool((scales[scales > 0] > 1 / _WIDEST_SCALES).all())
 
 
-@one_blas_thread()
 def _principal_coordinates(rows: Floats) -> Floats:
     """The same kernel on its principal axes, where the hidden edges interact least."""
     if rows.shape[1] > len(rows):
