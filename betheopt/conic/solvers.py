@@ -177,13 +177,14 @@ def _attempts(
         # A small scale is faster, but magnifies the error of projecting a tiny belief.
         yield cp.SCS, {"rho_x": 1.0, "scale": 1.0} | options | dict(start.scs_options), start
     if solver in (None, cp.CLARABEL):
-        # Shorter steps keep the iterates off the exponential cone's boundary, where they stall.
-        # Only the last digits need each linear solve refined.
-        first = within(cp.CLARABEL) | {"max_step_fraction": 0.9}
+        # Shorter steps, and an early return to the centre, keep the iterates off the exponential
+        # cone's boundary, where they stall. Only the last digits need each linear solve refined.
+        plain = within(cp.CLARABEL) | {"max_step_fraction": 0.9}
+        first = plain | {"min_switch_step_length": 0.3}
         yield cp.CLARABEL, first | {"iterative_refinement_enable": accuracy <= 1e-8}, None
         # Equilibration is misled by cones of very unequal weights.
-        yield cp.CLARABEL, first | {"equilibrate_enable": False}, None
-        yield cp.CLARABEL, first | {"max_step_fraction": 0.8, "min_switch_step_length": 0.3}, None
+        yield cp.CLARABEL, plain | {"equilibrate_enable": False}, None
+        yield cp.CLARABEL, first | {"max_step_fraction": 0.8}, None
     if solver in (None, cp.SCS):
         yield cp.SCS, within(cp.SCS) | {"linear_solver": "qdldl", "max_iters": 10_000}, start
     if solver not in (None, cp.CLARABEL, cp.SCS):
