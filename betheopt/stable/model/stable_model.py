@@ -228,6 +228,11 @@ class StableModel(Summary):
         """
         return point
 
+    @property
+    def has_matroids(self) -> bool:
+        """Only an unchecked table can fail to be a matroid."""
+        return all(batch.is_matroid for batch in self.left.batches + self.right.batches)
+
     def node_count(self, number: int) -> int:
         """How many nodes the user sees on the left (0) or right (1) side. They come first."""
         return len((self.support.left, self.support.right)[number].ranks)

@@ -18,7 +18,7 @@ from betheopt.stable.model.layout import EdgeValues, Layout
 from betheopt.stable.model.stable_model import StableModel
 from betheopt.stable.polytope.nearest import approach
 from betheopt.stable.polytope.separation import flat_point, require_stable, violated_inequality
-from betheopt.stable.polytope.vertices import best_vertex, has_matroids, has_only_counters
+from betheopt.stable.polytope.vertices import best_vertex, has_only_counters
 from betheopt.stable.presolve.intersection import Matroids
 from betheopt.stable.presolve.reduction import Reduction, presolve
 
@@ -216,6 +216,6 @@ def _face(model: StableModel, point: Floats, mass: float) -> Reduction:
 
 def _with_matroids(model: StableModel, name: str) -> StableModel:
     require_stable(model)
-    if not has_matroids(model):
+    if not model.has_matroids:
         raise ModelError(f"{name} needs matroids, and an unchecked table of this model is not one")
     return model.support

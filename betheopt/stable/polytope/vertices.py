@@ -46,7 +46,7 @@ def common_base(model: StableModel) -> Any:
     """
     require_stable(model)
     reduction = model.reduction
-    if has_matroids(model):
+    if model.has_matroids:
         return laid_out(model, reduction.base)
     return max_weight_base(model, np.zeros(model.layout.size))
 
@@ -107,11 +107,6 @@ def map_state(model: StableModel) -> MapState:
     return state.noted(model.note)
 
 
-def has_matroids(model: StableModel) -> bool:
-    """Only an unchecked table can fail to be a matroid."""
-    return all(batch.is_matroid for batch in model.left.batches + model.right.batches)
-
-
 def has_only_counters(model: StableModel) -> bool:
     """Whether bounds and totals describe L_E, so that its points are flows."""
     return bool(model.left.counters.all() and model.right.counters.all())
@@ -163,9 +158,9 @@ def _heaviest(model: StableModel, scores: Floats, valued: list[Listing]) -> Mask
     reduction = model.reduction
     if not len(scores):
         return np.zeros(0, dtype=bool)
-    if not valued and has_matroids(model):
+    if not valued and model.has_matroids:
         return best_vertex(reduction, scores)
-    program = IntegerProgram(reduction, valued, has_matroids(model))
+    program = IntegerProgram(reduction, valued, model.has_matroids)
     return _at_full_precision(program.maximise, program.objective(scores))[: len(scores)]
 
 

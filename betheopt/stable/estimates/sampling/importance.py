@@ -13,7 +13,7 @@ from betheopt.foundations.montecarlo.sampler import Job, Sampler, generator
 from betheopt.foundations.result import Result
 from betheopt.stable.counting.plan import exact
 from betheopt.stable.estimates.bethe_point import recentring
-from betheopt.stable.estimates.sampling.marginals import has_matroids, held
+from betheopt.stable.estimates.sampling.marginals import held
 from betheopt.stable.estimates.sampling.proposals import Proposals
 from betheopt.stable.messages.result import settled
 from betheopt.stable.model.stable_model import StableModel
@@ -58,7 +58,7 @@ def _without_small_parts(model: StableModel) -> tuple[StableModel, float]:
     B, times the others' sum with the small parts held at B, over g(B).
     """
     reduction, sides = model.presolved, (model.left, model.right)
-    if not (isinstance(reduction, Reduction) and len(reduction.free) and has_matroids(model)):
+    if not (isinstance(reduction, Reduction) and len(reduction.free) and model.has_matroids):
         return model, 0.0
     base, sizes = reduction.base, np.bincount(reduction.parts)
     for limit in _SMALL_EDGES:

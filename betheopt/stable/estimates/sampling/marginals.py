@@ -80,7 +80,7 @@ def true_marginals(
     """
     check_options(atol, method)
     rng, reduction = as_generator(rng), model.reduction
-    if method == "exact" or (method is None and not has_matroids(model)):
+    if method == "exact" or (method is None and not model.has_matroids):
         seconds = EXACT_SECONDS if seconds_left() == np.inf else max(seconds_left(), 1e-9)
         means = exact(model, marginals=True, max_seconds=seconds).edge_marginals
         if means is None:
@@ -105,14 +105,9 @@ def true_marginals(
     return EdgeMarginals.of(model, means, errors)
 
 
-def has_matroids(model: StableModel) -> bool:
-    """Whether cycles of exchanges connect the configurations. Only an unchecked table may not."""
-    return all(batch.is_matroid for side in (model.left, model.right) for batch in side.batches)
-
-
 def walk_on(model: StableModel, rng: np.random.Generator) -> Walk:
     """The Markov chain on a model's free edges."""
-    if not has_matroids(model):
+    if not model.has_matroids:
         raise ModelError("the chain needs each table's sets to be a matroid's bases; use bo.exact")
     core, reduction = model.core, model.reduction
     if core.left.flat and core.right.flat:

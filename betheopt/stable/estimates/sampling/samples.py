@@ -21,7 +21,7 @@ from betheopt.foundations.result import Result
 from betheopt.stable.estimates.bethe_point import recentring
 from betheopt.stable.estimates.sampling.chains import draws
 from betheopt.stable.estimates.sampling.importance import estimate
-from betheopt.stable.estimates.sampling.marginals import chain_work, has_matroids, walk_on
+from betheopt.stable.estimates.sampling.marginals import chain_work, walk_on
 from betheopt.stable.estimates.sampling.proposals import Proposals
 from betheopt.stable.model.cells import Labelled, Sparse
 from betheopt.stable.model.layout import Keyed, Layout
@@ -136,7 +136,7 @@ def sample(
 
     if method == "chain":
         return _by_chain(model, size, rng)
-    if not (method or max_particles or proposals.spectral) and has_matroids(model):
+    if not (method or max_particles or proposals.spectral) and model.has_matroids:
         budget = max(_QUICK_WORK, chain_work(model, size))
         if proposals.setup + _EDGE_WORK * size * model.core.left.size < budget:
             with suppress(TooLargeError, ConvergenceError):
